@@ -17,6 +17,7 @@ def simulate(cls: type, scenario: Scenario, *, live: "bool | Servers" = False, q
 
     With `live`, it is played in real time on real servers: throw-away ones, or the `Servers` that are given.
     The first exception, wrong answer and timeout are printed, unless `quiet`, and kept in `trace.problems`.
+    That the load generator fell behind is printed in any case.
     """
     if not isinstance(scenario, Scenario):
         raise ScenarioError(
@@ -33,8 +34,9 @@ def simulate(cls: type, scenario: Scenario, *, live: "bool | Servers" = False, q
             from . import sim  # and a live worker, which imports this file, without fakeredis
 
             trace = sim.run(service, scenario, progress)
-    for problem in () if quiet else trace.problems:
-        watcher.get().tell(f"{trace.service}: {problem.text}")
+    for problem in trace.problems:
+        if not quiet or problem.kind == "runner":
+            watcher.get().tell(f"{trace.service}: {problem.text}")
     return trace
 
 

@@ -177,6 +177,11 @@ class Trace:
         """The most queries that were waiting for a connection at one moment."""
         return most_at_once((q.asked, q.ended if q.started is None else q.started) for q in self.queries)
 
+    @property
+    def warning(self) -> str:
+        """Why this run's figures are distorted, or "" if it was played as planned. A slice has its whole run's."""
+        return " ".join(problem.text for problem in self.problems if problem.kind == "runner")
+
     def summary(self) -> dict[str, Any]:
         """The figures that `stampede run --json` prints."""
         return {

@@ -6,7 +6,7 @@ import pytest
 from answers.cache_aside import Plain, SecondsForMilliseconds
 from click.testing import CliRunner
 
-from stampede import Burst, Scenario, StampedeError, Unavailable, scoreboard, simulate
+from stampede import Burst, Scenario, StampedeError, Unavailable, chart, scoreboard, simulate
 from stampede.board.libraries import Aiocache
 from stampede.cli import main
 
@@ -97,6 +97,21 @@ def test_aiocache_makes_only_the_holders_own_worker_wait():
 def test_bad_input_is_named(arguments, cause):
     with pytest.raises(StampedeError, match=cause):
         scoreboard(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("look_up", "cause"),
+    [
+        (lambda board: board["mine", "typo"], "no failure 'typo'. Choose from: repeated unknown"),
+        (lambda board: board["typo", "repeated unknown"], "no row 'typo'. Choose from: mine"),
+        (lambda board: board["mine"], "a row and a failure"),
+        (lambda board: board.held("typo"), "no row 'typo'. Choose from: mine"),
+        (lambda _: chart(simulate(Plain, Scenario([Burst(1)])))["typo"], "no trace 'typo'. Choose from: Plain"),
+    ],
+)
+def test_a_wrong_name_gets_the_choices(look_up, cause):
+    with pytest.raises(StampedeError, match=cause):
+        look_up(scoreboard({"mine": Plain}, beside=[], failures=["repeated unknown"]))
 
 
 def compare(tmp_path, text, *options):

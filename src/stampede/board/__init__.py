@@ -93,12 +93,15 @@ def _remembered(row: str, failure: str, seed: int) -> Score:
 
 @contextmanager
 def _as_one_step(progress: Progress, done: float) -> Iterator[None]:
-    """A run within reports to the board's progress bar, and opens none of its own."""
+    """A run within reports to the board's progress bar. It prints nothing, since the board's notes tell it all."""
 
     class Step(Watcher):
         @contextmanager
         def progress(self, name: str) -> Iterator[Progress]:
             yield lambda _: progress(done)
+
+        def tell(self, text: str) -> None:
+            pass
 
     progress(done)
     token = watcher.set(Step())

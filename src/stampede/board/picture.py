@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tabulate import tabulate
 
@@ -28,6 +28,8 @@ _HEADERS = ["requests", "queries", "at once", "p99 ms", "errors", "refused", "st
 _KEY = "With a !, the service broke the limit, left requests unanswered or could not run to its end."
 _ROW, _HEAD, _NAMES = 0.26, 0.85, 1.45  # inches
 
+Choice = TypeVar("Choice")
+
 
 class Text(str):
     """Shows as it is when a cell ends with it."""
@@ -49,16 +51,20 @@ class Board(Picture):
         else:
             title = f"{len(whole)} of {plural(len(scores), 'service')} withstood every failure shown"
             title += f": {'; '.join(whole)}" if whole else ""
+        if distorted := sum(bool(score.warning) for cells in scores.values() for score in cells.values()):
+            title = f"DISTORTED: the load generator fell behind ({plural(distorted, 'cell')}, marked ?). {title}"
         height = title_room(title) + _HEAD + _ROW * len(scores) + 0.35
         super().__init__(title, height, self._draw_grid, "\n\n".join(filter(None, [self._grid(), self.notes])))
 
     def __getitem__(self, cell: tuple[str, str]) -> Score:
+        if not (isinstance(cell, tuple) and len(cell) == 2):
+            raise StampedeError('A cell has a row and a failure, as in board["mutex", "hot key"].')
         row, failure = cell
-        return self.scores[row][failure]
+        return _choose("failure", failure, _choose("row", row, self.scores))
 
     def held(self, row: str) -> list[str]:
         """The failures that a row withstood."""
-        return [failure for failure, score in self.scores[row].items() if score.held]
+        return [failure for failure, score in _choose("row", row, self.scores).items() if score.held]
 
     def details(self, name: str) -> Text:
         """All the figures of one row, or of one failure."""
@@ -69,24 +75,25 @@ class Board(Picture):
         else:
             names = [*self.scores, *(failure.name for failure in self.failures)]
             raise StampedeError(f"This board has no row or failure {name!r}. Choose from: {', '.join(names)}.")
-        lines = [[key, s.verdict, *(astuple(s.figures) if s.figures else ())] for key, s in scores.items()]
+        lines = [[key, _marked(s.verdict, s), *(astuple(s.figures) if s.figures else ())] for key, s in scores.items()]
         table = tabulate(lines, ["", "", *_HEADERS], intfmt=",", floatfmt=",.1f", disable_numparse=[0])
-        return Text(f"{heading}\n{table}")
+        warnings = [f"? {key}: {score.warning}" for key, score in scores.items() if score.warning]
+        return Text("\n".join([heading, table, *warnings]))
 
     @property
     def notes(self) -> str:
-        """What your own classes raised, and why a run was halted or untested. Equal notes are told once."""
+        """What went wrong in your own rows, and which runs of any row are distorted. Equal notes are told once."""
         cells: dict[tuple[str, str], list[str]] = {}
-        for row in self.yours:
-            for failure, score in self.scores[row].items():
-                if score.note:
-                    cells.setdefault((row, score.note), []).append(failure)
+        for row, scores in self.scores.items():
+            for failure, score in scores.items():
+                for note in filter(None, [score.note if row in self.yours else "", score.warning]):
+                    cells.setdefault((row, note), []).append(failure)
         return "\n\n".join(f"{row}, under {', '.join(failures)}:\n{note}" for (row, note), failures in cells.items())
 
     def _grid(self) -> str:
         headers = ["", *("\n".join([*_heading(f), f.unit, f"<= {f.limit:g}"]) for f in self.failures)]
         lines = [
-            [row, *(f"{_MARKS[score.verdict]} {score.headline}".strip() for score in scores.values())]
+            [row, *(f"{_MARKS[score.verdict]} {_marked(score.headline, score)}".strip() for score in scores.values())]
             for row, scores in self.scores.items()
         ]
         align = ["left", *["right"] * len(self.failures)]
@@ -120,10 +127,20 @@ class Board(Picture):
                 axes.add_patch(Rectangle((x + 0.02, y + 0.06), 0.96, 0.88, color=fill, alpha=alpha, linewidth=0))
                 ink = "white" if dark else COLOURS["fault"]
                 style = {"color": ink, "weight": "bold" if score.held else "normal", "size": 8.5}
-                axes.text(x + 0.5, y + 0.53, score.headline, style, ha="center", va="center")
+                axes.text(x + 0.5, y + 0.53, _marked(score.headline, score), style, ha="center", va="center")
         shown = {score.verdict for scores in self.scores.values() for score in scores.values()}
         key = " ".join(words for verdict, words in _LEGEND.items() if verdict in shown)
         figure.text(_NAMES / WIDTH, 0.12 / height, key, size=8.5)
+
+
+def _choose(kind: str, name: str, choices: Mapping[str, Choice]) -> Choice:
+    if name not in choices:
+        raise StampedeError(f"This board has no {kind} {name!r}. Choose from: {', '.join(choices)}.")
+    return choices[name]
+
+
+def _marked(text: str, score: Score) -> str:
+    return f"{text} ?" if score.warning else text
 
 
 def _heading(failure: Failure) -> list[str]:

@@ -46,6 +46,7 @@ class Score:
     headline: str  # the figure that decided it
     figures: Figures | None  # None if the run was halted
     note: str = ""  # why it was halted or untested, or the first traceback
+    warning: str = ""  # why the figures of a live run are distorted
 
     @property
     def held(self) -> bool:
@@ -54,16 +55,23 @@ class Score:
 
 def score(failure: Failure, trace: Trace) -> Score:
     figures = Figures.of(trace)
+    verdict, headline = _judge(failure, figures)
+    if verdict == "untested":
+        note = "The service made no query, so nothing was put to the test. The board expects a TTL of 25 to 35 s."
+    else:
+        note = "\n".join(problem.text for problem in trace.problems if problem.kind != "runner")
+    return Score(verdict, headline, figures, note, trace.warning)
+
+
+def _judge(failure: Failure, figures: Figures) -> tuple[Verdict, str]:
     figure = getattr(figures, failure.figure)
     headline = f"{figure:,}" if isinstance(figure, int) else f"{figure:.1f}"
-    note = "\n".join(problem.text for problem in trace.problems)
     if figure > failure.limit:
-        return Score("broke", headline, figures, note)
+        return "broke", headline
     if figures.errors:
-        return Score("broke", plural(figures.errors, "error"), figures, note)
+        return "broke", plural(figures.errors, "error")
     if figures.refused > failure.may_refuse * figures.requests:
-        return Score("broke", f"{figures.refused:,} refused", figures, note)
+        return "broke", f"{figures.refused:,} refused"
     if failure.needs_a_query and not figures.queries:
-        why = "The service made no query, so nothing was put to the test. The board expects a TTL of 25 to 35 s."
-        return Score("untested", "untested", figures, why)
-    return Score("held", headline, figures, note)
+        return "untested", "untested"
+    return "held", headline

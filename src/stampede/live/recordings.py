@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from .. import course
 from ..errors import StampedeError
+from ..watching import Watcher, watcher
 from . import programs
 
 MODE = "STAMPEDE_LIVE"  # "replay" never starts a server, and "record" always does and keeps the result
@@ -26,7 +27,7 @@ def live_or_recorded(name: str, play: Callable[[], Result], needs: Sequence[str]
     """
     mode, lacking = os.environ.get(MODE), programs.missing(*needs)
     if mode == "record":
-        _save(name, play())
+        _record(name, play)
     elif mode != "replay" and not lacking:
         result = play()
         print("This ran just now, on real servers on your machine.")
@@ -46,6 +47,8 @@ def recorded(name: str) -> Any:
     except FileNotFoundError:
         raise StampedeError(f"There is no recording {name!r}. Make it with `python tools/recordings.py`.") from None
     print(f"This is a recording, made on {saved['made on']}.")
+    for text in saved.get("told", ()):
+        watcher.get().tell(text)
     return saved["result"]
 
 
@@ -58,8 +61,20 @@ def machine() -> str:
     return f"Redis {redis} and PostgreSQL {postgres} ({platform.system()}, {os.cpu_count()} cores)"
 
 
-def _save(name: str, result: object) -> None:
-    text = json.dumps({"made on": machine(), "result": _encode(result)}, separators=(",", ":"))
+def _record(name: str, play: Callable[[], object]) -> None:
+    """What the runs printed is kept too: a result of plain data cannot say that the load generator fell behind."""
+    told: list[str] = []
+
+    class Keeps(Watcher):
+        def tell(self, text: str) -> None:
+            told.append(text)
+
+    token = watcher.set(Keeps())
+    try:
+        result = play()
+    finally:
+        watcher.reset(token)
+    text = json.dumps({"made on": machine(), "told": told, "result": _encode(result)}, separators=(",", ":"))
     _file(name).parent.mkdir(exist_ok=True)
     _file(name).write_bytes(gzip.compress(text.encode(), mtime=0))
 

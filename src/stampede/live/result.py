@@ -31,7 +31,8 @@ class Shortfall:
 
     def __str__(self) -> str:
         return (
-            f"The load generator fell behind: it {self.rates}. The stampede may look smaller than it is. "
+            f"The load generator fell behind: it {self.rates}. "
+            "Latencies may look longer than they are, and a stampede smaller. "
             "Lower the rate, or give the run a quieter machine."
         )
 

@@ -24,10 +24,13 @@ class Chart(Picture):
 
     def __init__(self, traces: Mapping[str, Trace], title: str | None = None) -> None:
         self.traces = dict(traces)
-        title = title or finding(self.traces)
-        super().__init__(title, 5.4 + title_room(title), self._draw_columns, table(self.traces))
+        title = with_warning(title or finding(self.traces), self.traces)
+        warnings = [f"{name}: {trace.warning}" for name, trace in self.traces.items() if trace.warning]
+        super().__init__(title, 5.4 + title_room(title), self._draw_columns, "\n".join([table(self.traces), *warnings]))
 
     def __getitem__(self, name: str) -> Trace:
+        if name not in self.traces:
+            raise StampedeError(f"This chart has no trace {name!r}. Choose from: {', '.join(self.traces)}.")
         return self.traces[name]
 
     def _draw_columns(self, figure: "Figure") -> None:
@@ -143,6 +146,12 @@ def finding(traces: Mapping[str, Trace]) -> str:
     if queue := trace.peak_queue:
         return f"{found}, and up to {queue:,} queued for a connection"
     return f"{found}, and the pool had room" if trace.queries else found
+
+
+def with_warning(title: str, traces: Mapping[str, Trace]) -> str:
+    """The title names the distorted runs, since it is the only text that stays with a saved picture."""
+    distorted = [name for name, trace in traces.items() if trace.warning]
+    return f"DISTORTED: the load generator fell behind ({'; '.join(distorted)}). {title}" if distorted else title
 
 
 def table(traces: Mapping[str, Trace]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..errors import StampedeError
 from ..problems import plural
 from ..trace import Command, Query, Request, Trace
+from .charts import with_warning
 from .picture import Picture, title_room
 from .style import COLOURS, mark_faults, tidy
 
@@ -68,7 +69,8 @@ class Timeline(Picture):
     def __init__(self, trace: Trace, requests: Sequence[Request], title: str) -> None:
         self._trace = trace
         self.lanes = _lanes(trace, requests)
-        super().__init__(title, 1.6 + title_room(title) + 0.36 * len(self.lanes), self._draw_lanes)
+        title = with_warning(title, {trace.service: trace})
+        super().__init__(title, 1.6 + title_room(title) + 0.36 * len(self.lanes), self._draw_lanes, trace.warning)
 
     def _draw_lanes(self, figure: "Figure") -> None:
         height = figure.get_figheight()
@@ -110,7 +112,9 @@ class Timeline(Picture):
         start, end = self._window()
         played = Counter(f"{i.start:.3f} {i.label}" for i in self._trace.incidents if i.start <= end and i.end >= start)
         faults = [f"{fault} x{count}" if count > 1 else fault for fault, count in played.items()]
-        return "\n".join([*told, f"faults: {', '.join(faults[:most])}"] if faults else told)
+        if faults:
+            told.append(f"faults: {', '.join(faults[:most])}")
+        return "\n".join(filter(None, [*told, self._trace.warning]))
 
 
 def _lanes(trace: Trace, requests: Sequence[Request]) -> list[Lane]:
