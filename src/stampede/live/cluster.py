@@ -29,7 +29,7 @@ class Cluster(Replicated):
 
     SHARDS = 3
     MILESTONES = {
-        r"Marking node \w+ as failing": "the other primaries agree that it is down",
+        r"Marking node .+ as failing": "the other primaries agree that it is down",
         r"Cluster state changed: fail": "every shard stops serving",
         r"Starting a failover election": "its replica asks for their votes",
         r"Failover election won": "the replica becomes the primary",

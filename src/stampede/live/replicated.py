@@ -109,20 +109,23 @@ class Replicated(Nodes):
         self._read_story()
 
     def _read_story(self) -> None:
-        """Each milestone when it first appears in any log after the kill. A log has only the time of day."""
-        if self._killed_at is None:
-            return
-        logs = "".join(node.process.log.read_text(encoding="utf-8", errors="replace") for node in self.nodes)
+        if self._killed_at is not None:
+            logs = "".join(node.process.log.read_text(encoding="utf-8", errors="replace") for node in self.nodes)
+            self.story = self.milestones_in(logs, self._killed_at)
+
+    @classmethod
+    def milestones_in(cls, logs: str, killed_at: float) -> list[tuple[float, str]]:
+        """Each milestone when it first appears after the kill. A log has only the time of day, in UTC."""
         lines = [
-            ((3600 * int(hour) + 60 * int(minute) + float(second) - self._killed_at) % DAY, text)
+            ((3600 * int(hour) + 60 * int(minute) + float(second) - killed_at) % DAY, text)
             for hour, minute, second, text in _LOG_LINE.findall(logs)
         ]
         told = [
             (min(times), meaning)
-            for pattern, meaning in self.MILESTONES.items()
+            for pattern, meaning in cls.MILESTONES.items()
             if (times := [seconds for seconds, text in lines if seconds < DAY / 2 and re.search(pattern, text)])
         ]
-        self.story = sorted(told, key=lambda milestone: milestone[0])
+        return sorted(told, key=lambda milestone: milestone[0])
 
 
 def is_primary(node: Node) -> bool:

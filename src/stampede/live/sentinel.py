@@ -34,7 +34,7 @@ class Sentinel(Replicated):
         r"\+sdown master": "a Sentinel suspects the primary",
         r"\+odown master": "two Sentinels agree that it is down",
         r"\+elected-leader": "one Sentinel is elected to act",
-        r"MASTER MODE enabled": "the replica becomes the primary",
+        r"(MASTER|PRIMARY) MODE enabled": "the replica becomes the primary",
         r"\+switch-master": "the Sentinels give out its address",
     }
 
