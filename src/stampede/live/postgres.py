@@ -21,6 +21,19 @@ def require_pool(size: int) -> None:
         raise ScenarioError(f"A live pool has at most {MAX_POOL} connections, not {size:,}. Lower `pool`.")
 
 
+def settings(port: int) -> dict[str, object]:
+    return {
+        "listen_addresses": HOST,
+        "port": port,
+        "unix_socket_directories": "",
+        "max_connections": 2 * MAX_POOL,
+        "shared_buffers": "32MB",
+        # With mmap the segments are files, which go with the folder. Windows has only its own kind.
+        "dynamic_shared_memory_type": "windows" if sys.platform == "win32" else "mmap",
+        "fsync": "off",
+    }
+
+
 class OwnPostgres:
     def __init__(self, yard: Yard) -> None:
         program = programs.require("postgres")
@@ -35,16 +48,7 @@ class OwnPostgres:
         initdb = yard.start([program.with_name("initdb"), *arguments.split()], folder / "log", **options)
         initdb.wait_until(lambda: initdb.exit_code == 0)
         port = free_port()
-        settings = {
-            "listen_addresses": HOST,
-            "port": port,
-            "unix_socket_directories": "",
-            "max_connections": 2 * MAX_POOL,
-            "shared_buffers": "32MB",
-            "dynamic_shared_memory_type": "mmap",
-            "fsync": "off",
-        }
-        flags = [f"--{name}={value}" for name, value in settings.items()]
+        flags = [f"--{name}={value}" for name, value in settings(port).items()]
         self.process = yard.start([program, "-D", "data", *flags], folder / "log", **options)
         self.url = f"postgresql://stampede:{password}@{HOST}:{port}/postgres?sslmode=disable&gssencmode=disable"
         self.process.wait_until(self._answers)
