@@ -37,7 +37,8 @@ def serve(
 
     shop = Scenario([], workers=workers, pool=pool, products=products, timeout=timeout, redis_timeout=redis_timeout)
     service = load_service(file)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a job that a script starts with & inherits an ignored SIGINT
+        signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(service, shop, Servers(redis_url, postgres_url), port) as site:
         click.echo(f"Serving {site.url}/product/1 and {site.url}/stats. Ctrl-C stops it.")
         site.watch(lambda text: click.echo(text, nl=False, err=True))
