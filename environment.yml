@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.15
+  - python=3.12  # Binder reads only this form, and takes a range for no version at all
   - pip
   - pip:
       - .
