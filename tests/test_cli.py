@@ -64,6 +64,22 @@ def test_run_refuses_bad_input_with_its_cause(tmp_path, source, options, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [("1 / 0", 1), ("'wrong'", 1), ("await self.db.fetch(product_id) if product_id == 1 else 1 / 0", 0)],
+)
+def test_run_exits_with_1_if_no_request_is_answered_rightly(tmp_path, answer, code):
+    result = run(tmp_path, SERVICE.replace('print("noise")', f"return {answer}"), "--json", "--keys=2", "--rate=50")
+    assert result.exit_code == code == (json.loads(result.stdout)["ok"] == 0)
+    assert ("No request got the right answer" in result.stderr) == bool(code)
+
+
+@pytest.mark.parametrize("command", ["run", "compare", "serve"])
+def test_a_notebook_in_place_of_a_python_file_is_refused_as_such(command):
+    result = CliRunner().invoke(main, [command, str(ROOT / "solutions/01-stampede.ipynb")])
+    assert result.exit_code == 2 and "is a notebook" in result.stderr and "service.py" in result.stderr
+
+
 def start(folder, *options):
     return CliRunner().invoke(main, ["start", str(folder), "--copy-only", *options])
 

@@ -49,6 +49,12 @@ def _fits(cls: type, name: str, arguments: int) -> bool:
 
 def load_service(file: Path) -> type:
     """The `ProductService` of a Python file, which may import its neighbours."""
+    if file.suffix.lower() == ".ipynb":
+        raise ServiceError(
+            f"{file.name} is a notebook, and this command takes a Python file. Copy your class and its imports into "
+            f"a file such as service.py, call the class {CLASS_NAME}, and name that file. To check a saved lab, "
+            "use `stampede check` or `stampede progress`."
+        )
     folder = str(file.resolve().parent)
     if folder not in sys.path:
         sys.path.append(folder)

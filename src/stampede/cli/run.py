@@ -65,8 +65,14 @@ def run(
     live: "bool | Servers",
     as_json: bool,
 ) -> None:
-    """Play traffic against FILE's ProductService, from a cold cache."""
+    """Play traffic against FILE's ProductService, from a cold cache.
+
+    The exit code is 1 if no request got the right answer, and 2 if the file or an option could not be used.
+    """
     scenario = Scenario([Traffic(rate, seconds, keys)], workers=workers, pool=pool, seed=seed)
     with redirect_stdout(sys.stderr):  # the learner's prints stay out of the result
         trace = simulate(load_service(file), scenario, live=live)
     click.echo(json.dumps(trace.summary()) if as_json else trace)
+    if not trace.ok:
+        cause = "No request got the right answer." if trace.requests else "No request came. Raise --rate or --seconds."
+        raise click.ClickException(cause)
