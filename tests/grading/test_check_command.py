@@ -110,7 +110,9 @@ def test_an_endless_loop_or_an_exit_ends_in_a_failed_check(script, source, limit
     with opened(script(source), limits) as submission:
         result = submission.check(EXERCISE)
     assert result.status == status and cause in result.report.verdicts[0].message
-    assert [verdict.status for verdict in result.report.verdicts] == ["failed"] * 3
+    first = "not tried" if result.cause else "failed"
+    assert [verdict.status for verdict in result.report.verdicts] == [first, "not tried", "not tried"]
+    assert not result and result.report.status == "failed"
 
 
 def test_hints_come_one_step_at_a_time():

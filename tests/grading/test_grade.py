@@ -66,7 +66,7 @@ def test_the_sheet_opens_in_a_spreadsheet(graded):
     assert graded.sheet.read_bytes().startswith(b"\xef\xbb\xbfstudent,exercise,status,")
     row = graded.rows["'=1+1"]
     assert [row[name] for name in ("kept", "promises", "broken", "file")] == ["2", "3", "fresh", "'=1+1.ipynb"]
-    assert "Happened:" in row["message"]
+    assert "Happened:" in row["message"] and row["class"] == "ProductService"
 
 
 def test_the_table_and_the_promises_broken_most(graded):

@@ -50,9 +50,14 @@ CASES: dict[str, tuple[type, type, Claim]] = {
 
 @dataclass(frozen=True, repr=False)
 class Finding:
+    """What `hunt` found. It is true only if the scenario exposed the bug."""
+
     exposed: bool
     message: str
     trace: Trace  # the suspect's run, to chart or to draw as a timeline
+
+    def __bool__(self) -> bool:
+        return self.exposed
 
     def __repr__(self) -> str:
         return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent=" " * 12) for line in self.message.splitlines())

@@ -29,7 +29,7 @@ def check(exercise: str, file: Path, only: str | None, seed: int, prints: bool, 
     """Hold FILE to the promises of EXERCISE.
 
     FILE is a saved lab, or a .py file with a class ProductService. The exit code is 0 if it passed, 1 if it
-    failed or was not attempted, and 2 if it could not be used.
+    did not, and 2 if it could not be used.
     """
     found = exercises.find(exercise)
     if only is not None:
@@ -41,23 +41,26 @@ def check(exercise: str, file: Path, only: str | None, seed: int, prints: bool, 
         opened(file, Limits(), clock.update) as submission,
     ):
         result = submission.check(found, only=only, seed=seed, prints=prints)
-    notes = submission.reading.notes
+    notes, ignored = submission.reading.notes, submission.reading.ignored.get(exercise)
     if result.status == "unreadable":
         raise StampedeError("\n".join([result.cause, *notes]))
     if as_json:
-        click.echo(json.dumps(result.report.as_json() | {"notes": notes}))
+        click.echo(json.dumps(result.as_json() | {"notes": notes, "ignored": ignored}))
     else:
-        _explain(result, file, [note for note in notes if note not in result.cause])
-    raise SystemExit(0 if result.report.passed else 1)
+        _explain(result, file, [note for note in notes if note not in result.cause], ignored)
+    raise SystemExit(0 if result else 1)
 
 
-def _explain(result: Result, file: Path, notes: list[str]) -> None:
+def _explain(result: Result, file: Path, notes: list[str], ignored: str | None) -> None:
     exercise = result.report.exercise.name
     click.echo(wording.overview(result.report))
+    click.echo(f"Judged: {result.class_name or 'no class'} in {file}")
+    if ignored:
+        click.echo(textwrap.fill(ignored, wording.WIDTH))
     if result.cause:
         click.echo("\n" + textwrap.fill(result.cause, wording.WIDTH))
     for verdict in [] if result.cause else wording.worth_explaining(result.report):
-        name, steps = verdict.promise.name, []
+        name, steps = verdict.promise.name, wording.consequences(result.report, verdict)
         if lanes := result.timelines.get(name):
             steps += ["Timeline, in seconds:", *(f"  {lane}" for lane in lanes.splitlines())]
         if verdict.seed is not None:

@@ -17,7 +17,7 @@ from ..grading.submission import Result
 from ..problems import plural
 
 Marks = Mapping[str, Sequence[Result]]
-COLUMNS = ["student", "exercise", "status", "kept", "promises", "broken", "file", "message"]
+COLUMNS = ["student", "exercise", "status", "kept", "promises", "broken", "file", "message", "class"]
 
 
 @click.command(context_settings={"show_default": True})
@@ -47,7 +47,8 @@ def grade(folder: Path, sheet: Path | None, labs: tuple[str, ...], jobs: int, ti
     except OSError as error:
         raise StampedeError(f"Cannot write {sheet}: {error.strerror}. Close it if it is open elsewhere.") from None
     finally:
-        click.echo("\n\n".join(filter(None, [_table(marks), _most_broken(marks), _not_graded(marks)])))
+        parts = [_judged(marks, folder), _table(marks), _most_broken(marks), _not_graded(marks)]
+        click.echo("\n\n".join(filter(None, parts)))
 
 
 def _students(folder: Path) -> dict[str, list[Path]]:
@@ -64,12 +65,21 @@ def _students(folder: Path) -> dict[str, list[Path]]:
     return students
 
 
+def _judged(marks: Marks, folder: Path) -> str:
+    classes: dict[Path, list[str]] = {}
+    for result in (result for results in marks.values() for result in results):
+        if result.file and result.class_name and result.status != "not attempted":
+            classes.setdefault(result.file, []).append(f"{result.class_name} for {result.report.exercise.name}")
+    lines = [_printable(f"{file.relative_to(folder)}: {', '.join(names)}") for file, names in classes.items()]
+    return "\n  ".join(["Judged:", *lines]) if lines else ""
+
+
 def _table(marks: Marks, across: int = 5) -> str:
     """A few exercises at a time, so that it fits a terminal."""
 
     def cell(result: Result) -> str:
-        tried = result.status == "failed" and not result.cause
-        return f"failed {result.kept}/{len(result.report.verdicts)}" if tried else result.status
+        tried = result.status in ("failed", "unfinished") and not result.cause
+        return f"{result.status} {result.kept}/{len(result.report.verdicts)}" if tried else result.status
 
     rows = [[_printable(student), *map(cell, results)] for student, results in marks.items()]
     columns = list(zip(*marks.values(), strict=True))
@@ -120,7 +130,8 @@ def _row(student: str, result: Result, folder: Path) -> list[str]:
     told = [f"{v.promise.name}: {v.message}" for v in verdicts if v.status != "passed"]
     message = _printable(result.cause or " ".join(told[:1]))
     counts = [str(result.kept), str(len(verdicts))]
-    return [student, result.report.exercise.name, result.status, *counts, " ".join(result.broken), file, message]
+    standing = [result.report.exercise.name, result.status, *counts, " ".join(result.broken)]
+    return [student, *standing, file, message, result.class_name or ""]
 
 
 def _as_text(value: str) -> str:

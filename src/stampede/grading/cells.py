@@ -19,7 +19,8 @@ from .checker import Report, Verdict, examine, put_to_test
 def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Report:
     """Try to break each promise of `exercise`, or `only` one, and print how the class `cls` stood up.
 
-    Its prints are dropped, since a check makes thousands of requests. `replay` shows them.
+    Its prints are dropped, since a check makes thousands of requests. `replay` shows them. The result is true
+    only if the class passed, so `assert check(...)` works.
     """
     if not isinstance(exercise, str):
         raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
@@ -38,7 +39,7 @@ def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -
             f"Replay:   from stampede import replay; trace = replay({names}, {service.name}, seed={verdict.seed})",
             f"Stuck?    hint({names})",
         ]
-        _say(wording.explanation(verdict, *steps[verdict.status != "failed" :]))
+        _say(wording.explanation(verdict, *wording.consequences(report, verdict), *steps[verdict.status != "failed" :]))
         if number == 0:
             _draw(verdict)
     return report

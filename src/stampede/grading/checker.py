@@ -1,43 +1,62 @@
 """Runs an exercise's promises against a class and gives a verdict on each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from .. import blame
 from ..errors import DatabaseError, ServiceError, Stalled, Unwritten
 from ..exercises._kit import Broken, Exercise, Promise, Trial
 from ..isolation import Packed
+from ..problems import plural
 from ..trace import Request, Trace
 from ..watching import Progress
 
-Status = Literal["passed", "failed", "not attempted"]
-NOT_CHECKED = "Not checked, because the check above had to be stopped."
+PromiseStatus = Literal["passed", "failed", "not attempted", "not tried"]
+Status = Literal["passed", "failed", "unfinished", "not attempted"]
+OUTCOMES = {"passed": "kept", "failed": "broken", "not attempted": "not attempted", "not tried": "not tried"}
+_FAILED_QUERY = blame.headline(DatabaseError("The query failed."))  # the scenario's doing, and no slip
 
 
 @dataclass(frozen=True)
 class Verdict:
     promise: Promise
-    status: Status
+    status: PromiseStatus
     message: str = ""
     seed: int | None = None  # of the run that broke the promise
     trace: Trace | None = None
     requests: Sequence[Request] = ()  # the few that show the failure
     stalled: bool = False
+    halt: str = ""  # the error that stopped the run before the promise could be judged
+    symptoms: frozenset[str] = frozenset()  # the run's exceptions or wrong answers, if one of them broke the promise
+    same_as: str | None = None  # the earlier promise whose failure explains this verdict too
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """How a class stood up to an exercise, or to `only` one of its promises. It is true only if the class passed."""
+
     exercise: Exercise
     verdicts: Sequence[Verdict]
+    only: str | None = None
+
+    def count(self, status: PromiseStatus) -> int:
+        return sum(verdict.status == status for verdict in self.verdicts)
 
     @property
     def status(self) -> Status:
-        statuses = {verdict.status for verdict in self.verdicts}
-        return statuses.pop() if len(statuses) == 1 else "failed"
+        if self.count("failed") or self.count("not tried"):
+            return "failed"
+        if self.count("not attempted"):
+            return "unfinished" if self.count("passed") else "not attempted"
+        return "passed"
 
     @property
     def passed(self) -> bool:
         return self.status == "passed"
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     def as_json(self) -> dict[str, Any]:
         checks = [
@@ -46,15 +65,34 @@ class Report:
                 "passed": v.status == "passed",
                 "status": v.status,
                 "message": v.message or v.promise.statement,
+                "same_as": v.same_as,
             }
             for v in self.verdicts
         ]
-        return {"exercise": self.exercise.name, "passed": self.passed, "status": self.status, "checks": checks}
+        return {
+            "exercise": self.exercise.name,
+            "passed": self.passed,
+            "status": self.status,
+            "only": self.only,
+            "summary": repr(self),
+            "checks": checks,
+        }
 
     def __repr__(self) -> str:
-        kept = sum(verdict.status == "passed" for verdict in self.verdicts)
-        count = "" if self.status == "not attempted" else f", {kept} of {len(self.verdicts)} promises kept"
-        return f"{self.exercise.name}: {self.status}{count}"
+        name, total = self.exercise.name, len(self.exercise.promises)
+        if self.only is not None:
+            others = plural(total - 1, "other promise")
+            return f"{name}, only {self.only}: {OUTCOMES[self.verdicts[0].status]} ({others} not tried)"
+        if self.status == "not attempted":
+            return f"{name}: {self.status}"
+        if self.count("not tried") == total:
+            return f"{name}: {self.status}, no promise could be tried"
+        parts = [f"{name}: {self.status}", f"{self.count('passed')} of {total} promises kept"]
+        if unwritten := self.count("not attempted"):
+            parts.append(f"{unwritten} still to write")
+        if untried := self.count("not tried"):
+            parts.append(f"{untried} not tried")
+        return ", ".join(parts)
 
     def _ipython_display_(self) -> None:
         """`check` has printed it already, wherever in the cell it stood."""
@@ -76,15 +114,35 @@ def examine(
     promises = chosen(exercise, only)
     verdicts: list[Verdict] = []
     for promise in promises:
-        if any(verdict.stalled for verdict in verdicts):  # it would cost seconds to find again
-            verdicts.append(Verdict(promise, "failed", NOT_CHECKED))
-            continue
         for offset in range(promise.seeds):
             verdict = put_to_test(promise, service, seed + offset, lambda _: progress(len(verdicts) / len(promises)))
             if verdict.status != "passed":
                 break
         verdicts.append(verdict if verdict.status != "passed" else Verdict(promise, "passed"))
-    return Report(exercise, verdicts)
+        if verdict.stalled:  # it would cost seconds to find again
+            break
+    return conclude(exercise, verdicts, only)
+
+
+def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None) -> Report:
+    """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
+    linked: list[Verdict] = []
+    for verdict in verdicts:
+        for first in (earlier for earlier in linked if earlier.same_as is None):
+            if verdict.halt and verdict.halt == first.halt:
+                verdict = _not_tried(verdict.promise, first)
+                break
+            if verdict.symptoms & first.symptoms:
+                verdict = replace(verdict, same_as=first.promise.name)
+                break
+        linked.append(verdict)
+    rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
+    return Report(exercise, linked + rest, only)
+
+
+def _not_tried(promise: Promise, cause: Verdict) -> Verdict:
+    name = cause.promise.name
+    return Verdict(promise, "not tried", f"Not tried, because of the error that stopped {name}.", same_as=name)
 
 
 def put_to_test(promise: Promise, service: Packed, seed: int, progress: Progress) -> Verdict:
@@ -95,7 +153,7 @@ def put_to_test(promise: Promise, service: Packed, seed: int, progress: Progress
         return Verdict(promise, "not attempted", "This part is still to be written:" + str(error).partition(":")[2])
     except ServiceError as error:
         message = f"Scenario: {trial.story}\nHappened: {error}"
-        return Verdict(promise, "failed", message, seed, stalled=isinstance(error, Stalled))
+        return Verdict(promise, "failed", message, seed, stalled=isinstance(error, Stalled), halt=str(error))
     except Broken as broken:
         lines = [f"Scenario: {trial.story}", f"Expected: {broken.expected}", f"Happened: {broken.happened}"]
         # The scenario's own failed query would send the learner after the wrong line, unless it is the very point.
@@ -105,5 +163,15 @@ def put_to_test(promise: Promise, service: Packed, seed: int, progress: Progress
             for problem in broken.trace.problems
             if problem.kind != "wrong" and (planted not in problem.text or DatabaseError.__name__ in broken.happened)
         ]
-        return Verdict(promise, "failed", "\n".join(lines), seed, broken.trace, broken.requests)
+        message = "\n".join(lines)
+        return Verdict(promise, "failed", message, seed, broken.trace, broken.requests, symptoms=_symptoms(broken))
     return Verdict(promise, "passed", "", seed, trial.trace)
+
+
+def _symptoms(broken: Broken) -> frozenset[str]:
+    """A promise lists last the request that broke it."""
+    culprit = broken.requests[-1] if broken.requests else None
+    if culprit is None or culprit.outcome not in ("failed", "wrong") or culprit.detail == _FAILED_QUERY:
+        return frozenset()
+    requests = (*broken.trace.setup.requests, *broken.trace.requests)
+    return frozenset(r.detail for r in requests if r.outcome == culprit.outcome) - {_FAILED_QUERY}

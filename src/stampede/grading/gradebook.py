@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -53,11 +54,18 @@ _Marked = tuple[dict[str, Result], dict[str, Result]]
 
 
 def _best(exercise: Exercise, marked: Mapping[Path, _Marked]) -> Result:
-    """Of several notebooks that answer an exercise, the best counts."""
-    results = [answered[exercise.name] for answered, _ in marked.values() if exercise.name in answered]
-    results = results or [missed[exercise.name] for _, missed in marked.values() if exercise.name in missed]
-    absent = untried(exercise, NoAnswer("not attempted", f"There is no notebook for the lab {exercise.lab}."))
-    return min(results, key=lambda result: (get_args(Standing).index(result.status), -result.kept), default=absent)
+    """Of several notebooks that answer an exercise, the best counts, and among equals the one with the lab's name."""
+    answered = {file: results[exercise.name] for file, (results, _) in marked.items() if exercise.name in results}
+    missed = {file: results[exercise.name] for file, (_, results) in marked.items() if exercise.name in results}
+    if not (candidates := answered or missed):
+        return untried(exercise, NoAnswer("not attempted", f"There is no notebook for the lab {exercise.lab}."))
+    named = (file for file in answered | missed if file.stem == exercise.lab)
+    own = min(named, key=lambda file: len(file.parts), default=None)
+    order = get_args(Standing)
+    best = min(candidates, key=lambda file: (-candidates[file].kept, order.index(candidates[file].status), file != own))
+    if own is None or own == best:
+        return candidates[best]
+    return replace(candidates[best], outranked=(answered | missed)[own])
 
 
 def _mark_all(

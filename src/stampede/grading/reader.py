@@ -11,6 +11,7 @@ from .. import blame, exercises
 from ..errors import StampedeError
 from ..isolation import Packed, pack
 from ..service import load_service
+from .debugging import is_debugging_task
 from .inert import Inert, disarm
 from .notebook import Cell, code_cells
 from .process import Bench, CutOff, Send
@@ -35,6 +36,7 @@ class Reading:
     answers: dict[str, Answer | NoAnswer] = field(default_factory=dict)  # by exercise
     otherwise: Answer | NoAnswer | None = None  # for an exercise that is not among them
     notes: list[str] = field(default_factory=list)  # on cells that did not run to their end
+    ignored: dict[str, str] = field(default_factory=dict)  # by exercise: a sentence on a check that does not count
 
 
 class _Step(NamedTuple):
@@ -107,10 +109,24 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], send: Sen
     reading = Reading()
     errors: dict[Cell, BaseException] = {}
     reached: set[tuple[Cell, str]] = set()
+    handed_in: set[str] = set()
+
+    def counts(exercise: str, given: type | str) -> bool:
+        name = given if isinstance(given, str) else given.__name__
+        if is_debugging_task(given, cell, cells, handed_in):
+            reading.ignored[exercise] = (
+                f"Cell {cell.number} checks {name}, which belongs to the lab's debugging task "
+                "and does not count as your answer."
+            )
+            return False
+        handed_in.add(name)
+        return True
 
     def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Inert:
         exercises.find(exercise)
         reached.add((cell, exercise))
+        if not counts(exercise, cls if isinstance(cls, type) else type(cls)):
+            return Inert()
         try:
             sources = {name: entry for name, entry in linecache.cache.items() if name.startswith("<ipython-input")}
             reading.answers[exercise] = Answer(pack(cls), sources)
@@ -136,8 +152,9 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], send: Sen
             why = _blame(cell, errors, cells)
             if why.status != "not attempted":
                 reading.notes.append(_mishap(cell, errors[cell]).cause)
-            for exercise in cell.checks():
-                if exercise in exercises.names() and (cell, exercise) not in reached:
+            for exercise, name in cell.checks():
+                given = found if isinstance(found := shell.user_ns.get(name), type) else name
+                if exercise in exercises.names() and (cell, exercise) not in reached and counts(exercise, given):
                     reading.answers[exercise] = NoAnswer(why.status, f"The check did not get to run. {why.cause}")
     send(reading)
 

@@ -18,11 +18,11 @@ from typing import Any, Literal
 from .. import exercises
 from ..exercises._kit import Exercise
 from . import wording
-from .checker import NOT_CHECKED, Report, Verdict, chosen, examine
+from .checker import PromiseStatus, Report, Verdict, chosen, conclude, examine
 from .process import Bench, CutOff, Limits, Send
 from .reader import Answer, NoAnswer, read
 
-Standing = Literal["passed", "failed", "timed out", "unreadable", "not attempted"]
+Standing = Literal["passed", "unfinished", "failed", "timed out", "unreadable", "not attempted"]
 
 MOST_NEIGHBOURS, LARGEST_NEIGHBOUR = 200, 2**20  # files and bytes
 
@@ -34,21 +34,29 @@ class Result:
     file: Path | None = None
     cause: str = ""  # why no promise could be tried
     timelines: dict[str, str] = field(default_factory=dict)  # as text, by broken promise
+    class_name: str | None = None  # of the class that was judged
+    outranked: "Result | None" = None  # of the notebook with the lab's own name, if another notebook did better
+
+    def __bool__(self) -> bool:
+        return self.status == "passed"
+
+    def as_json(self) -> dict[str, Any]:
+        return self.report.as_json() | {"file": self.file and str(self.file), "class": self.class_name}
 
     @property
     def kept(self) -> int:
-        return sum(verdict.status == "passed" for verdict in self.report.verdicts)
+        return self.report.count("passed")
 
     @property
     def broken(self) -> list[str]:
         """The promises that a run was seen to break."""
-        return [v.promise.name for v in self.report.verdicts if v.status == "failed" and v.seed is not None]
+        return [v.promise.name for v in self.report.verdicts if v.status == "failed"]
 
 
 def untried(exercise: Exercise, why: NoAnswer, file: Path | None = None, only: str | None = None) -> Result:
-    status: Literal["failed", "not attempted"] = "not attempted" if why.status == "not attempted" else "failed"
-    promises = chosen(exercise, only)
-    return Result(Report(exercise, [Verdict(p, status, why.cause) for p in promises]), why.status, file, why.cause)
+    status: PromiseStatus = "not attempted" if why.status == "not attempted" else "not tried"
+    verdicts = [Verdict(promise, status, why.cause) for promise in chosen(exercise, only)]
+    return Result(Report(exercise, verdicts, only), why.status, file, why.cause)
 
 
 class Submission:
@@ -72,13 +80,15 @@ class Submission:
                 ({"status": "failed", "message": f"The check {cut}.", "seed": seed, "stalled": cut.timed_out}, "")
             )
         verdicts = [Verdict(promise, **fields) for promise, (fields, _) in zip(promises, heard, strict=False)]
-        verdicts += [Verdict(promise, "failed", NOT_CHECKED) for promise in promises[len(verdicts) :]]
-        report = Report(exercise, verdicts)
+        report = conclude(exercise, verdicts, only)
         status: Standing = "timed out" if any(verdict.stalled for verdict in verdicts) else report.status
         timelines = {promise.name: text for promise, (_, text) in zip(promises, heard, strict=False) if text}
-        return Result(report, status, self.file, timelines=timelines)
+        return Result(report, status, self.file, timelines=timelines, class_name=answer.service.name)
 
     def _no_call(self, exercise: Exercise) -> NoAnswer:
+        if ignored := self.reading.ignored.get(exercise.name):
+            advice = f'Add check("{exercise.name}", YourClass) below your own class, and save.'
+            return NoAnswer("unreadable", f"{self.file.name} hands in no class. {ignored} {advice}")
         others = f" It checks: {', '.join(self.reading.answers)}." if self.reading.answers else ""
         return NoAnswer(
             "unreadable",
@@ -111,7 +121,7 @@ def _examine(exercise: str, promises: Sequence[str], answer: Answer, seed: int, 
         )
         (verdict,) = report.verdicts
         drawn = wording.picture(verdict)
-        fields = {name: getattr(verdict, name) for name in ("status", "message", "seed", "stalled")}
+        fields = {name: value for name, value in vars(verdict).items() if name not in ("promise", "trace", "requests")}
         send((fields, drawn.as_text() if drawn else ""))
         if verdict.stalled:
             return

@@ -8,9 +8,14 @@ import click
 
 from ..exercises._kit import Exercise
 from ..view.timelines import Timeline
-from .checker import Report, Verdict
+from .checker import OUTCOMES, Report, Verdict
 
-_MARKS = {"passed": ("PASS", "green"), "failed": ("FAIL", "red"), "not attempted": ("TODO", "blue")}
+_MARKS = {
+    "passed": ("PASS", "green"),
+    "failed": ("FAIL", "red"),
+    "not attempted": ("TODO", "blue"),
+    "not tried": ("SKIP", "yellow"),
+}
 WIDTH = 100
 
 
@@ -26,14 +31,24 @@ def overview(report: Report) -> str:
 
 
 def worth_explaining(report: Report) -> list[Verdict]:
-    """Every failure, or with none, the first part that is not written."""
-    failed = [verdict for verdict in report.verdicts if verdict.status == "failed" and verdict.seed is not None]
+    """The first failure of each cause, or with none, the first part that is not written."""
+    failed = [verdict for verdict in report.verdicts if verdict.status == "failed" and verdict.same_as is None]
     return failed or [verdict for verdict in report.verdicts if verdict.status != "passed"][:1]
+
+
+def consequences(report: Report, cause: Verdict) -> list[str]:
+    """Lines that name the other promises that failed, or were not tried, for the same cause."""
+    lines = []
+    for status, opening in (("failed", "The same error broke"), ("not tried", "It kept these from being tried:")):
+        if names := [v.promise.name for v in report.verdicts if (v.same_as, v.status) == (cause.promise.name, status)]:
+            text = f"Also:     {opening} {', '.join(names)}."
+            lines += textwrap.wrap(text, WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False)
+    return lines
 
 
 def explanation(verdict: Verdict, *next_steps: str) -> str:
     lines = [textwrap.fill(line, WIDTH, subsequent_indent=" " * 10) for line in verdict.message.splitlines()]
-    heading = f"{verdict.promise.name}: {'broken' if verdict.status == 'failed' else verdict.status}"
+    heading = f"{verdict.promise.name}: {OUTCOMES[verdict.status]}"
     return "\n".join(["", click.style(heading, bold=True), *(f"  {line}" for line in [*lines, *next_steps])])
 
 
