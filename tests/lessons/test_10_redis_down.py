@@ -1,6 +1,7 @@
 import pytest
 from lesson import assert_sliders_work, run_lesson
 from redis.asyncio import ConnectionPool
+from redis.exceptions import ConnectionError, MaxConnectionsError
 
 from stampede import exercises, simulate
 from stampede.grading.checker import examine
@@ -23,6 +24,12 @@ def test_the_default_client_waits_a_minute_and_a_short_timeout_alone_still_secon
     assert 55 < lesson.wait(lesson.Retries, lesson.default_timeout) < 62
     assert lesson.wait(lesson.Retries, 0.05) > 2
     assert lesson.wait(lesson.CacheAside, 0.05) == pytest.approx(0.05)
+
+
+def test_a_full_pool_looks_like_an_outage(lesson):
+    """tests/test_snippets.py sends the 250 GETs to a real Redis."""
+    assert lesson.cap == 100
+    assert issubclass(MaxConnectionsError, ConnectionError) and issubclass(ConnectionError, lesson.RedisError)
 
 
 def test_a_client_made_from_a_url_does_not_retry():
