@@ -1,7 +1,9 @@
 """Each claim of the lesson holds for its recording, and for the lesson's own experiment played on real servers."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 from lesson import run_lesson
@@ -9,6 +11,7 @@ from redis.exceptions import RedisClusterException, RedisError
 
 from stampede import Poll, Silence, exercises, recorded
 from stampede.live.failover import Cluster, Crash, Sentinel, Snapshot
+from stampede.trace import Problem
 
 
 def hits(trace, start):
@@ -110,6 +113,31 @@ def test_a_fallback_on_cluster_has_two_exceptions_to_catch():
     assert not issubclass(RedisClusterException, RedisError)
 
 
+def test_a_failover_that_the_run_did_not_see_to_its_end_is_given_no_duration(lesson):
+    plain = lesson.traces["Cache-aside"]
+    assert lesson.outage(plain) == f"The failover takes {max(lesson.failures(plain)) - lesson.KILL:.1f} s"
+    assert lesson.outage(plain.between(end=lesson.KILL + 1)).startswith("Still failing when the traffic ends")
+    assert lesson.outage(plain.between(end=lesson.KILL - 0.5)) == "No request met the failover"
+
+
+def test_the_lessons_own_pictures_say_that_a_run_is_distorted(lesson):
+    late = replace(lesson.trace, problems=[Problem("runner", "It fell behind.")])
+    assert "It fell behind." in lesson.draw_shards(late).title
+    runs = lesson.runs | {"AOF": lesson.runs["AOF"] | {"warning": late.warning}}
+    assert "It fell behind." in lesson.draw_restarts(runs).title
+
+
+def restarts_with(lesson, **edited):
+    """As when the learner edits the cell that defines these names, and runs only that and the experiment."""
+    with patch.dict(lesson.restarts.__globals__, edited):
+        return lesson.restarts()
+
+
+def test_the_third_task_plays_the_edited_class(lesson):
+    played = restarts_with(lesson, ShortLived="edited", restart=lambda service, _: service)
+    assert played["AOF, short TTL"] == "edited"
+
+
 @pytest.fixture(scope="module")
 def played(lesson):
     """The experiments mostly wait, so three run at a time. All have ended before the first test does."""
@@ -138,7 +166,7 @@ def with_time_to_spare(lesson):
     return {
         sentinel: partial(lesson.on_sentinel, seconds=20),
         cluster: partial(lesson.on_cluster, seconds=20),
-        restarts: partial(lesson.restarts, crash, ShortLived),
+        restarts: partial(restarts_with, lesson, crash=crash, ShortLived=ShortLived),
     }
 
 
