@@ -1,0 +1,257 @@
+"""The code that the docs and the notebooks' prose show runs as it is written.
+
+Of shell commands, those of `stampede` are run, with the load tools aimed at `stampede serve`. Installers are not.
+"""
+
+import ast
+import asyncio
+import inspect
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+from functools import partial
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import nbformat
+import pytest
+import redis.asyncio
+from answers.cache_aside import Plain
+from click.testing import CliRunner
+from lesson import ROOT
+from live.defences import SALE, Mutex
+from redis.exceptions import MaxConnectionsError
+
+import stampede
+from stampede import Burst, RedisHangs, Scenario, board, simulate
+from stampede.cli import main
+from stampede.grading.checker import examine
+from stampede.isolation import pack
+from stampede.live.failover import Sentinel
+from stampede.live.recordings import MODE
+from stampede.live.yard import HOST, free_port
+
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+NOTEBOOKS = sorted(path for folder in ("notebooks", "labs", "solutions") for path in ROOT.glob(f"{folder}/*.ipynb"))
+MY_CACHE = """
+import json
+
+async def cached_load(redis, key, load, ttl):
+    if (cached := await redis.get(key)) is None:
+        await redis.set(key, cached := json.dumps(await load()), ex=ttl)
+    return json.loads(cached)
+
+async def invalidate(redis, key):
+    await redis.delete(key)
+"""
+
+
+def snippets(path, language=None):
+    if path.suffix == ".md":
+        text = path.read_text(encoding="utf-8")
+    else:
+        text = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+    return [textwrap.dedent(code) for named, code in FENCE.findall(text) if language in (None, named)]
+
+
+def execute(code, names):
+    """Gives a coroutine if the code awaits."""
+    return eval(compile(code, "snippet", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+
+
+def case(*values, id, code):
+    live = re.search(r"live=\w|--live|serving\(|Sentinel\(|Redis\(", code)
+    programs = [program for word, program in (("Sentinel", "redis-sentinel"), ("wrk", "wrk")) if word in code]
+    return pytest.param(*values, id=id, marks=[pytest.mark.live(*programs)] if live else [])
+
+
+@pytest.fixture(autouse=True)
+def no_default_address(monkeypatch):
+    """A snippet that would reach the developer's own servers, or another host, fails before it connects."""
+    connect = socket.socket.connect
+
+    def guarded(self, address):
+        if isinstance(address, tuple) and (address[0] != HOST or address[1] in (5432, 6379, 8000, 26379)):
+            pytest.fail(f"A snippet dials {address}, which this test did not start.")
+        return connect(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", guarded)
+
+
+@pytest.fixture(autouse=True)
+def readers_folder(monkeypatch, tmp_path):
+    """The files that the docs speak of. A board has one short column, since a whole live one takes minutes."""
+    for name in ("service.py", "before.py", "after.py"):
+        (tmp_path / name).write_text(inspect.getsource(inspect.getmodule(Plain)) + "\nProductService = Plain\n")
+    (tmp_path / "my_cache.py").write_text(MY_CACHE)
+    (tmp_path / "submissions").mkdir()
+    shutil.copy(ROOT / "solutions" / "01-stampede.ipynb", tmp_path / "submissions" / "student.ipynb")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(board, "FAILURES", [board.find("cancelled request")])
+    monkeypatch.delenv(MODE)
+
+
+# The docs' Python.
+
+
+def in_a_notebook(*blocks):
+    """A page's blocks run in turn, with the course imported and a few classes at hand."""
+    names = {name: getattr(stampede, name) for name in stampede.__all__}
+    names |= {"__name__": "__main__", "subprocess": subprocess, "sale": SALE, "services": {"Mutex": Mutex}}
+    names |= {"ProductService": Plain, "Naive": Plain, "Mutex": Mutex}
+    for code in blocks:
+        execute(code, names)
+    assert not simulate(names["ProductService"], Scenario([Burst(1)]), quiet=True).outcomes["failed"]
+
+
+def as_a_new_exercise(promises, answers):
+    names = {"__name__": "__main__"}
+    for code, package in ((promises, "stampede.exercises"), (answers, "answers")):
+        names["__package__"] = package
+        execute(code, names)
+    assert all(examine(names["EXERCISE"], pack(cls)).passed for cls in names["RIGHT"])
+    assert not any(examine(names["EXERCISE"], pack(cls), only=promise).passed for promise, cls in names["WRONG"])
+
+
+def as_jupyterhubs_settings(code):
+    """The command is run up to where JupyterHub's own program takes over."""
+    if not shutil.which("sh"):
+        pytest.skip("JupyterHub needs a POSIX shell")
+    spawner = SimpleNamespace()
+    execute(code, {"c": SimpleNamespace(Spawner=spawner)})
+    os.symlink(shutil.which("echo"), "jupyterhub-singleuser")
+    path = os.pathsep.join([".", os.path.dirname(sys.executable), *os.get_exec_path()])
+    assert subprocess.check_output([*spawner.cmd, "handed over"], env=os.environ | {"PATH": path}).endswith(b"over\n")
+    assert os.path.exists(spawner.default_url.removeprefix("/lab/tree/"))
+
+
+SETTINGS = {"adding-an-exercise": as_a_new_exercise, "install": as_jupyterhubs_settings}
+
+
+@pytest.mark.parametrize(
+    "page", [case(page, id=page.stem, code=code) for page in PAGES if (code := "".join(snippets(page, "python")))]
+)
+def test_a_pages_python_runs(page):
+    SETTINGS.get(page.stem, in_a_notebook)(*snippets(page, "python"))
+
+
+# The docs' commands.
+
+LINES = [line for page in PAGES for code in snippets(page) for line in code.splitlines()]
+COMMANDS = sorted({line.split("  #")[0].strip() for line in LINES if re.match("stampede (?!serve)", line)})
+
+
+@pytest.mark.parametrize("command", [case(command, id=command, code=command) for command in COMMANDS])
+def test_a_command_runs(command):
+    words = shlex.split(command)[1:]
+    result = CliRunner().invoke(main, [*words, "--copy-only"] if words == ["start"] else words)
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.live("wrk")
+def test_the_served_shop_takes_the_pages_load():
+    port = str(free_port())
+    serve, load = (code.replace("8000", port) for code in snippets(ROOT / "docs" / "serve.md", "sh"))
+    with subprocess.Popen([sys.executable, "-m", *shlex.split(serve)], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert port in server.stdout.readline()
+            said = subprocess.check_output(["sh", "-ec", load], env=os.environ | {"no_proxy": HOST}, text=True)
+        finally:
+            server.terminate()
+    assert "Requests/sec" in said and re.search(r'"db_queries": ?[1-9]', said)
+
+
+# The notebooks' prose. Each snippet is a fragment, and is given the surroundings that its text describes.
+
+
+def takes_a_lock_once(code, _):
+    class Service(Plain):
+        async def get(self, product_id):
+            assert [bool(await self.redis.execute_command(*code.split())) for _ in range(2)] == [True, False]
+            return await self.db.fetch(product_id)
+
+    assert simulate(Service, Scenario([Burst(1)])).ok == 1
+
+
+def hears_a_message(code, _):
+    class Service(Plain):
+        async def get(self, product_id):
+            names = {"self": self, "channel": "changes"}
+            listening = asyncio.create_task(execute(code, names))
+            await asyncio.sleep(0.1)
+            assert names["message"]["type"] == "subscribe"
+            await self.redis.publish("changes", 7)
+            await asyncio.sleep(0.1)
+            listening.cancel()
+            assert (names["message"]["type"], names["message"]["data"]) == ("message", b"7")
+            return await self.db.fetch(product_id)
+
+    assert simulate(Service, Scenario([Burst(1)])).ok == 1
+
+
+def gives_up_on_a_frozen_redis(code, _):
+    class Service(Plain):
+        async def get(self, product_id):
+            await execute(code, {"self": self, "asyncio": asyncio, "key": "product:1"})
+
+    (request,) = simulate(Service, Scenario([Burst(1)], faults=[RedisHangs(at=0)]), quiet=True).requests
+    assert request.detail.startswith("TimeoutError") and request.latency == pytest.approx(0.05)
+
+
+def takes_250_gets_at_once(code, request):
+    server = urlsplit(request.getfixturevalue("servers").cache.url)
+    client = partial(redis.asyncio.Redis, password=server.password)
+    request.getfixturevalue("monkeypatch").setattr(redis.asyncio, "Redis", client)
+
+    async def turned_away(client):
+        replies = await asyncio.gather(*(client.get("none") for _ in range(250)), return_exceptions=True)
+        await client.aclose()
+        assert all(reply is None or isinstance(reply, MaxConnectionsError | redis.TimeoutError) for reply in replies)
+        return sum(isinstance(reply, MaxConnectionsError) for reply in replies)
+
+    names = {"host": server.hostname, "port": server.port}
+    execute(code, names)
+    assert asyncio.run(turned_away(names["client"])) == 0
+    assert asyncio.run(turned_away(client(host=server.hostname, port=server.port))) == 150
+
+
+def finds_the_primary(code, _):
+    async def write(client, sentinels):
+        await client.set("key", "found")
+        for each in (client, *sentinels.sentinels):
+            await each.aclose()
+
+    with Sentinel() as setup:
+        login = {"password": urlsplit(setup.nodes[0].url).password}
+        for number, node in enumerate(setup.nodes[2:], 1):
+            code = code.replace(f'("s{number}", 26379)', repr((HOST, node.port)))
+        assert "26379" not in code
+        with_login = partial(redis.asyncio.Sentinel, sentinel_kwargs=login, **login)
+        names = {"redis": SimpleNamespace(asyncio=SimpleNamespace(Sentinel=with_login))}
+        execute(code, names)
+        asyncio.run(write(names["client"], names["sentinels"]))
+        assert setup.primary().get("key") == b"found"
+
+
+FRAGMENTS = {
+    "SET lock:": takes_a_lock_once,
+    ".pubsub()": hears_a_message,
+    "asyncio.timeout(": gives_up_on_a_frozen_redis,
+    "Redis(": takes_250_gets_at_once,
+    "Sentinel(": finds_the_primary,
+}
+SHOWN = {code: path.stem for path in NOTEBOOKS for code in snippets(path)}  # a lab repeats its solution's
+
+
+@pytest.mark.parametrize("code", [case(code, id=name, code=code) for code, name in SHOWN.items()])
+def test_a_notebooks_snippet_does_what_its_text_says(code, request):
+    play = next((play for words, play in FRAGMENTS.items() if words in code), None)
+    assert play, "Add a function to FRAGMENTS that runs this snippet."
+    play(code, request)
