@@ -1,5 +1,7 @@
 """The simulator and real servers give the same counts."""
 
+from statistics import mean
+
 import pytest
 
 from live.defences import KILLED, SALE, SERVICES
@@ -10,15 +12,13 @@ pytestmark = pytest.mark.live
 
 @pytest.mark.parametrize("scenario", [SALE, KILLED], ids=["no fault", "killed"])
 def test_naive_agrees_within_a_quarter(servers, scenario):
-    expected = simulate(SERVICES["naive"], scenario).db_queries
-    counts = []
-    for _ in range(3):  # a hiccup of the machine during the one query that matters lengthens the stampede
-        live = simulate(SERVICES["naive"], scenario, live=servers)
-        counts.append(live.db_queries)
-        if live.db_queries == pytest.approx(expected, rel=0.25):
-            break
-    assert counts[-1] == pytest.approx(expected, rel=0.25), counts
-    assert live.postgres_queries == sum(query.started is not None for query in live.queries)
+    """On average, since a hiccup of the machine during the one query that matters lengthens a stampede."""
+    sales = [scenario.but(seed=seed) for seed in range(6)]
+    simulated, live = ([simulate(SERVICES["naive"], sale, live=live) for sale in sales] for live in (False, servers))
+    expected, counts = ([trace.db_queries for trace in traces] for traces in (simulated, live))
+    assert mean(counts) == pytest.approx(mean(expected), rel=0.25), (counts, expected)
+    for trace in live:
+        assert trace.postgres_queries == sum(query.started is not None for query in trace.queries)
 
 
 @pytest.mark.parametrize(

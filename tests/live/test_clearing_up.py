@@ -19,7 +19,7 @@ from stampede.live.cache import admin
 pytestmark = pytest.mark.live
 
 RUN = """
-import asyncio, os, sys
+import asyncio, os, signal, sys
 from answers.cache_aside import Plain
 from stampede import Burst, Pause, QueryStarts, RedisHangs, Scenario, simulate
 
@@ -35,6 +35,7 @@ class Service(Plain):
                 os._exit(1)
         return await self.db.fetch(product_id)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # pytest in the background hands it down ignored
 ENDING, GO = sys.argv[1:]
 faults = [Pause(worker=0, at=QueryStarts(1))]
 if "STAMPEDE_REDIS_URL" not in os.environ:

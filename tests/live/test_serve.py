@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -62,6 +63,19 @@ def test_the_command_serves_until_it_is_told_to_stop(tmp_path):
     assert 'raise KeyError("boom")' in told and "not a bytes" in told
     with pytest.raises(ConnectionError):
         get(url, "/stats")
+
+
+def test_sigint_stops_a_command_that_a_script_put_in_the_background(tmp_path):
+    (tmp_path / "service.py").write_text(SERVICE)
+    ignoring = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    command = [*ignoring, sys.executable, "-m", "stampede", "serve", "service.py", "--port=0", "--workers=1"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert "Ctrl-C stops it" in server.stdout.readline()
+            server.send_signal(signal.SIGINT)
+            assert server.wait(30) == 0
+        finally:
+            server.kill()
 
 
 def test_a_mutex_makes_one_query_over_several_workers(servers):
