@@ -51,6 +51,7 @@ def assert_sliders_work(lesson, beside_the_point=()):
         rest = slider.index
         slider.index = 0 if rest else 1
         explorer.wait()
-        assert bytes(explorer.image.value).startswith(b"\x89PNG"), explorer.words.value
+        assert not explorer.status.value
+        assert bytes(explorer.image.value).startswith(b"\x89PNG")
         slider.index = rest
         explorer.wait()

@@ -7,6 +7,7 @@
 `--text` takes the cells from a jupytext file, such as `jupytext --to md` writes.
 """
 
+import itertools
 import os
 import re
 import subprocess
@@ -31,6 +32,14 @@ def spaced(cell: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
         return [cell]
     parts = re.split(r"(?<=</details>)\n+", cell.source)
     return [nbformat.v4.new_markdown_cell(part, metadata=cell.metadata) for part in parts if part]
+
+
+def drop_sliders(cell: nbformat.NotebookNode) -> None:
+    """Of a set of sliders, keep the plain chart. The widget and the chart's HTML hold ids that change with each run."""
+    for widget, chart in list(itertools.pairwise(cell.get("outputs", ()))):
+        if WIDGET in widget.get("data", ()):
+            cell.outputs.remove(widget)
+            del chart.data["text/html"]
 
 
 def run(notebook: nbformat.NotebookNode, path: Path) -> None:
@@ -58,8 +67,7 @@ def run(notebook: nbformat.NotebookNode, path: Path) -> None:
         "language_info": {"name": "python", "pygments_lexer": "ipython3"},
     }
     for cell in notebook.cells:
-        for output in cell.get("outputs", ()):
-            output.get("data", {}).pop(WIDGET, None)  # it would reopen as "model not found"
+        drop_sliders(cell)
     nbformat.write(notebook, path)
 
 

@@ -51,10 +51,11 @@ class Picture:
             print(self.text)
 
 
-def show(bundle: dict[str, Any], alt: str) -> None:
+def show(bundle: dict[str, Any], alt: str, **options: Any) -> None:
+    """`options` go to IPython's `publish_display_data`."""
     from IPython.display import publish_display_data
 
-    publish_display_data(bundle, {"image/png": {"alt": alt}})  # type: ignore[no-untyped-call]
+    publish_display_data(bundle, {"image/png": {"alt": alt}}, **options)  # type: ignore[no-untyped-call]
 
 
 def title_room(title: str) -> float:

@@ -3,8 +3,6 @@
 A run takes place on a thread, so that the kernel stays free to hear the next move or the Stop button.
 """
 
-import html
-import inspect
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,11 +15,15 @@ from .. import blame
 from ..errors import StampedeError
 from ..trace import Trace
 from ..watching import Progress, Watcher, watcher
+from . import controls
 from .charts import chart
 from .picture import Picture, show
+from .saved_chart import Chart, SavedChart, preformatted
 
 Experiment = Callable[..., Trace | Mapping[str, Trace] | Picture]
 WIDGET = "application/vnd.jupyter.widget-view+json"
+STALE = "stampede-stale"
+_FADED = "{ opacity: 0.25; filter: grayscale(1); }"
 
 
 class _Stopped(BaseException):
@@ -54,16 +56,24 @@ class _Run(Watcher):
 class Explorer:
     def __init__(self, experiment: Experiment, choices: Mapping[str, Sequence[Any]]) -> None:
         self.experiment = experiment
-        self.sliders = {name: _slider(experiment, name, values) for name, values in choices.items()}
-        self.image = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
-        self.words = widgets.HTML()
+        self.sliders = {name: controls.slider_for(experiment, name, values) for name, values in choices.items()}
+        self.rows = {name: controls.SliderRow(slider) for name, slider in self.sliders.items()}
         self.bar = widgets.FloatProgress(max=1.0)
         self.stop_button = widgets.Button(description="Stop")
         self.busy = widgets.HBox([self.bar, self.stop_button], layout={"visibility": "hidden"})
-        self.box = widgets.VBox([*self.sliders.values(), self.busy, self.image, self.words])
+        self.status = widgets.HTML()  # why the latest run drew nothing
+        self.image = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
+        self.words = widgets.HTML()
+        self.result = widgets.VBox([self.image, self.words]).add_class("stampede-result")
+        self._saved = SavedChart()
+        self._style = widgets.HTML(layout={"display": "none"})
+        rows = [row.box for row in self.rows.values()]
+        self.box = widgets.VBox([self._style, *rows, self.busy, self.status, self.result])
+        self.box.add_class("stampede-explorer")
         self._run = _Run(self._show_progress)
         self._thread: threading.Thread | None = None
-        self._first: tuple[bytes, str, str] | None = None
+        self._lock = threading.Lock()  # a run must not show its result once a move has replaced it
+        self._chart: Chart | None = None
         for slider in self.sliders.values():
             slider.observe(self._moved, "value")
         self.stop_button.on_click(self._stop)
@@ -81,24 +91,25 @@ class Explorer:
             self._thread.join()
 
     def _ipython_display_(self) -> None:
-        """One bundle serves a live kernel with the widgets, and a reader without one with the first chart."""
-        if self._first is None:
+        if self._chart is None:
             notes = _Notes()
             token = watcher.set(notes)
             try:
-                picture = self.picture()
+                self._chart = self._draw(notes.told)
             finally:
                 watcher.reset(token)
-            self._first = (picture.png, picture.title, "\n\n".join([repr(picture), *notes.told]))
-            self._show(self._first[0], [picture.text, *notes.told])
-        png, title, text = self._first
-        show({WIDGET: self.box._repr_mimebundle_()[WIDGET], "image/png": png, "text/plain": text}, title)
+            self._show(self._chart)
+        show({WIDGET: self.box._repr_mimebundle_()[WIDGET]}, self._chart.title)
+        self._saved.display(self._chart)
 
     def _moved(self, change: object) -> None:
-        self._run.stopped = True
-        self._run = _Run(self._show_progress)
-        self._thread = threading.Thread(target=self._redraw, args=(self._run, self._thread), daemon=True)
-        self._thread.start()
+        with self._lock:
+            self._run.stopped = True
+            self._run = _Run(self._show_progress)
+            self.result.add_class(STALE)
+            self.status.value = ""
+            self._thread = threading.Thread(target=self._redraw, args=(self._run, self._thread), daemon=True)
+            self._thread.start()
 
     def _stop(self, button: object) -> None:
         self._run.stopped = True
@@ -107,31 +118,44 @@ class Explorer:
         if earlier:
             earlier.join()
         watcher.set(run)
+        outcome: Chart | str
         try:
             run.advance(0)
-            picture = self.picture()
-            run.advance(1)
-            self._show(picture.png, [picture.text, *run.notes])
+            outcome = self._draw(run.notes)
         except _Stopped:
-            if run is self._run:
-                self._show(None, ["Stopped. Move a slider to run again."])
+            outcome = "Stopped. Move a slider to run again."
+        except StampedeError as error:
+            outcome = str(error)
         except Exception as error:
-            known = isinstance(error, StampedeError)
-            self._show(None, [str(error) if known else f"The experiment raised:{blame.describe(error)}"])
+            outcome = f"The experiment raised:{blame.describe(error)}"
         finally:
             self.busy.layout.visibility = "hidden"
+        with self._lock:
+            if run is not self._run:
+                return
+            if isinstance(outcome, Chart):
+                self._show(outcome)
+            else:
+                self.status.value = preformatted(outcome)
+
+    def _draw(self, notes: list[str]) -> Chart:
+        """`notes` is the list that the current watcher fills during the run."""
+        settings = ", ".join(f"{slider.description} = {slider.label}" for slider in self.sliders.values())
+        picture = self.picture()
+        return Chart(picture.png, picture.title, "\n\n".join(filter(None, [picture.text, *notes])), settings)
 
     def _show_progress(self, done: float) -> None:
         self.bar.value = done
         self.busy.layout.visibility = "visible"
 
-    def _show(self, png: bytes | None, paragraphs: list[str]) -> None:
-        """With no new chart the old one is hidden, since it no longer matches the sliders."""
-        self.image.layout.display = "none" if png is None else None
-        if png is not None:
-            self.image.value = png
-        text = html.escape("\n\n".join(filter(None, paragraphs)))
-        self.words.value = f'<pre style="line-height: 1.3; white-space: pre-wrap">{text}</pre>'
+    def _show(self, chart: Chart) -> None:
+        self._chart = chart
+        self._saved.update(chart)
+        self.image.value, self.words.value = chart.png, preformatted(chart.words)
+        # The browser itself fades the chart of a handle that has moved: during a drag, or when no kernel hears of it.
+        stale = [f".{STALE}", *(f"{row.once_moved()} ~ .stampede-result" for row in self.rows.values())]
+        self._style.value = f"<style>{controls.STYLE} {self._saved.hiding_style} {', '.join(stale)} {_FADED}</style>"
+        self.result.remove_class(STALE)
 
 
 class _Notes(Watcher):
@@ -142,25 +166,6 @@ class _Notes(Watcher):
 
     def tell(self, text: str) -> None:
         self.told.append(text)
-
-
-def _slider(experiment: Experiment, name: str, values: Sequence[Any]) -> Any:
-    parameter = inspect.signature(experiment).parameters.get(name)
-    if parameter is None:
-        raise StampedeError(f"The experiment has no parameter called {name}. Add it, or drop that slider.")
-    if isinstance(values, str) or not isinstance(values, Sequence) or not values:
-        raise StampedeError(f"Give the slider {name} a list of values, as in {name}=[1, 10, 100].")
-    start = values[0] if parameter.default is parameter.empty else parameter.default
-    if start not in values:
-        raise StampedeError(f"The slider {name} starts at {start!r}, so add that to its values.")
-    return widgets.SelectionSlider(
-        options=[(f"{value:,}" if type(value) in (int, float) else str(value), value) for value in values],
-        value=start,
-        description=name.replace("_", " "),
-        continuous_update=False,
-        style={"description_width": "170px"},
-        layout={"width": "620px", "max_width": "95%"},
-    )
 
 
 def explore(experiment: Experiment, **choices: Sequence[Any]) -> Explorer:
