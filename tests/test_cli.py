@@ -106,6 +106,25 @@ def test_the_solutions_can_be_held_back_and_handed_out_later(tmp_path):
     assert (tmp_path / "solutions/01-stampede.ipynb").exists()
 
 
+@pytest.mark.parametrize(
+    ("inside", "arguments"), [(".", []), (".", ["my-course"]), ("notebooks/img", []), ("labs", ["."]), ("mine", [])]
+)
+def test_start_inside_a_working_folder_opens_that_one(tmp_path, monkeypatch, inside, arguments):
+    start(tmp_path)
+    (tmp_path / inside).mkdir(exist_ok=True)
+    monkeypatch.chdir(tmp_path / inside)
+    result = CliRunner().invoke(main, ["start", "--copy-only", *arguments])
+    assert result.output == f"The course is in {tmp_path.resolve()} (0 files added).\n"
+
+
+def test_start_in_a_clone_makes_a_working_folder(tmp_path, monkeypatch):
+    course.copy_to(tmp_path)
+    (tmp_path / "src/stampede").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    CliRunner().invoke(main, ["start", "--copy-only"])
+    assert (tmp_path / "my-course" / course.FIRST_LESSON).exists()
+
+
 def test_start_names_a_folder_that_it_cannot_use(tmp_path):
     (tmp_path / "file").touch()
     result = start(tmp_path / "file/course")

@@ -6,6 +6,7 @@ import pytest
 from saved import CHECK, IMPORTS, RIGHT, WRONG, save, stampede
 
 from stampede import course, exercises
+from stampede.grading.labs import labs_folder
 
 ORIGINAL = course.source() / "labs" / "01-stampede.ipynb"
 
@@ -40,6 +41,37 @@ def test_reset_keeps_every_earlier_version_and_progress_starts_again(lab):
     assert stampede("reset", "01-stampede").exit_code == 0  # an untouched lab needs no copy
     assert [path.read_bytes() for path in sorted(lab.parent.glob("*.old-*"))] == versions
     assert json.loads(stampede("progress", "--json").stdout)[0]["status"] == "not attempted"
+
+
+@pytest.mark.parametrize("inner", ["my-course", "labs/my-course"])
+@pytest.mark.parametrize(
+    ("worked_in", "standing_in", "found"),
+    [
+        (["outer"], "outer", "outer"),
+        (["outer"], "inner", "outer"),
+        (["inner"], "outer", "inner"),
+        (["inner"], "above", "inner"),
+        (["inner", "outer"], "outer", "outer"),
+        (["inner", "outer"], "inner", "inner"),
+        ([], "inner", "inner"),
+    ],
+)
+def test_of_nested_copies_the_nearest_with_work_is_used_and_the_other_is_named(
+    tmp_path, monkeypatch, inner, worked_in, standing_in, found
+):
+    copies = {"outer": tmp_path / "my-course", "inner": tmp_path / "my-course" / inner}
+    for name, folder in copies.items():
+        (folder / "notebooks/img").mkdir(parents=True)
+        answer = RIGHT if name in worked_in else "raise NotImplementedError  # as an earlier release had it"
+        save(folder / "labs" / ORIGINAL.name, IMPORTS, answer, CHECK)
+    monkeypatch.chdir(tmp_path if standing_in == "above" else copies[standing_in] / "notebooks/img")
+    chosen = copies.pop(found)
+    (other,) = copies.values()
+    assert labs_folder(None).samefile(chosen / "labs")
+    assert f"also in {other.resolve()}:" in stampede("reset", "01").stderr
+    assert (chosen / "labs" / ORIGINAL.name).read_bytes() == ORIGINAL.read_bytes()
+    assert labs_folder(None).samefile(chosen / "labs")  # a reset does not change the choice
+    assert labs_folder(other).samefile(other / "labs")
 
 
 def test_reset_brings_back_a_deleted_lab(lab):

@@ -12,7 +12,7 @@ from ..grading.labs import find_lab, labs_folder, restore
 @click.argument("lab")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), required=False)
 def reset(lab: str, folder: Path | None) -> None:
-    """Restore LAB in your working FOLDER (my-course, or the one you are in), and keep the old one beside it.
+    """Restore LAB in your working FOLDER (the one you are in, or my-course), and keep the old one beside it.
 
     LAB is a lab's name (02-mutex), its number, one of its exercises, or the path of its file.
     """
@@ -26,6 +26,8 @@ def reset(lab: str, folder: Path | None) -> None:
         raise StampedeError(f"Cannot restore {file}: {error.strerror}. Nothing was lost.") from None
     click.echo(f"{file} is as new.")
     if kept:
-        click.echo(
-            f"Your work is in {kept}.\nIf the lab is open in JupyterLab, choose File > Reload Notebook from Disk."
-        )
+        click.echo(f"What you had saved is in {kept}.")
+    # A tab with no kernel cannot be seen from here. Reloading it would discard its edits, and saving it never does.
+    click.echo(
+        "If a tab still shows the old lab, save it (choose Overwrite if asked), close it, and reset the lab again."
+    )

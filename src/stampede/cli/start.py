@@ -1,7 +1,6 @@
 """`stampede start`: a working copy of the course, opened in JupyterLab."""
 
 import os
-import sys
 from pathlib import Path
 
 import click
@@ -19,16 +18,17 @@ class WithJupyterOptions(click.Command):
 
 
 @click.command(cls=WithJupyterOptions)
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=course.WORKING_FOLDER)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
 @click.option("--no-solutions", is_flag=True, help="Leave the solutions out of the folder.")
 @click.option("--copy-only", is_flag=True, help="Do not start JupyterLab, as on a hub where it already runs.")
 @click.pass_context
-def start(ctx: click.Context, folder: Path, no_solutions: bool, copy_only: bool) -> None:
-    """Copy the course to FOLDER (my-course) and open it in JupyterLab.
+def start(ctx: click.Context, folder: Path | None, no_solutions: bool, copy_only: bool) -> None:
+    """Copy the course to FOLDER (the working folder you are in, or my-course) and open it in JupyterLab.
 
     A file that is already there is never overwritten. Options after -- go to JupyterLab.
     """
     parts = tuple(name for name in course.PARTS if not (no_solutions and name == "solutions"))
+    folder = _destination(folder)
     try:
         added = course.copy_to(folder, parts)
     except OSError as error:
@@ -40,9 +40,20 @@ def start(ctx: click.Context, folder: Path, no_solutions: bool, copy_only: bool)
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in ctx.meta["jupyter"]:
         options.append("--allow-root")  # the usual user in a container
     os.chdir(folder)
-    # JupyterLab's terminals must find `stampede`, even if its environment is not activated.
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
 
-    from jupyterlab.labapp import LabApp  # slow to import
+    from .jupyterlab import launch  # slow to import
 
-    LabApp.launch_instance([*options, *ctx.meta["jupyter"]])  # type: ignore[no-untyped-call]
+    launch([*options, *ctx.meta["jupyter"]])
+
+
+def _destination(folder: Path | None) -> Path:
+    """Neither the usual name nor one of the course's own subfolders asks for a course inside a course."""
+    if folder is None or (folder == course.WORKING_FOLDER and not course.is_working_folder(folder)):
+        return course.working_folder()
+    path = folder.resolve()
+    for part in (path, *path.parents):
+        if course.is_working_folder(part):
+            break
+        if part.name in course.FOLDERS and course.is_working_folder(part.parent):
+            return part.parent
+    return folder

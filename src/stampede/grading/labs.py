@@ -2,16 +2,19 @@
 
 import itertools
 import re
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from .. import course, exercises
 from ..errors import StampedeError
 
 
 def labs_folder(folder: Path | None) -> Path:
-    """`folder` is a working folder or its labs. With none given, the usual one, or the one that we are in."""
+    """`folder` is a working folder or its labs. With none given, the one that we are in, or the usual one."""
     labs = {f"{exercise.lab}.ipynb" for exercise in exercises.in_order()}
-    places = [folder / "labs"] if folder else [course.WORKING_FOLDER / "labs", Path("labs"), Path("../labs")]
+    places = [folder / "labs"] if folder else [course.working_folder() / "labs", Path("labs"), Path("../labs")]
     here = folder or Path()
     if here.resolve().name not in course.FOLDERS and any((here / lab).exists() for lab in labs):
         places.append(here)
@@ -43,12 +46,26 @@ def restore(file: Path) -> Path | None:
             f"{file} is the course's own copy, from which labs are restored. Work in the folder that "
             "`stampede start` makes, and name that."
         )
+    if file.exists() and _has_kernel(file):
+        raise StampedeError(
+            f"{file} is running in JupyterLab, where it may have edits that are not saved, so nothing was changed.\n"
+            "Open it there, choose File > Save Notebook, then File > Close and Shut Down Notebook, and reset it again."
+        )
     fresh, kept = original.read_bytes(), None
     if file.exists() and file.read_bytes() != fresh:
         names = (file.with_suffix(f".old-{number}.ipynb") for number in itertools.count(1))
         kept = file.rename(next(name for name in names if not name.exists()))
     file.write_bytes(fresh)
     return kept
+
+
+def _has_kernel(notebook: Path) -> bool:
+    """Jupyter gives each kernel the path of its notebook in JPY_SESSION_NAME."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError, KeyError):  # it has ended, is another user's, or has no notebook
+            if "ipykernel_launcher" in process.cmdline() and notebook.samefile(process.environ()["JPY_SESSION_NAME"]):
+                return True
+    return False
 
 
 def is_kept_copy(file: Path) -> bool:
