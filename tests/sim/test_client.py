@@ -13,7 +13,7 @@ from services import marks, play
 
 from stampede import Burst, RedisHangs, RedisRefuses, Scenario, Silence, mark, simulate
 from stampede.sim import guard
-from stampede.sim.server import Session
+from stampede.sim.session import Session
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ simulator's speed comes from. All else goes through redis-py's own pool, over si
 
 import asyncio
 from functools import partial
+from types import CoroutineType, NoneType
 from typing import Any
 
 import redis.asyncio
@@ -14,24 +15,15 @@ from redis.client import EMPTY_RESPONSE, NEVER_DECODE
 
 from ..client import pool_options
 from ..trace import Command, command_name
-from .connection import REFUSED, TIMED_OUT, Connection
+from .connection import REFUSED, TIMED_OUT, Connection, encode
 from .link import Link
 
 _NEED_A_CONNECTION = frozenset(
-    {
-        "BLPOP",
-        "BRPOP",
-        "BLMOVE",
-        "BLMPOP",
-        "BRPOPLPUSH",
-        "BZPOPMIN",
-        "BZPOPMAX",
-        "BZMPOP",
-        "XREAD",
-        "XREADGROUP",
-    }
-    | {"MULTI", "WATCH", "SELECT", "SUBSCRIBE", "PSUBSCRIBE", "INFO"}
+    {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
+    | {"WAIT", "INFO", "UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE"}
 )
+# What these leave on a pooled connection meets whichever command takes that connection next.
+_LEAVE_STATE = frozenset({"SELECT", "CLIENT", "MULTI", "WATCH", "SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"})
 
 Reply = asyncio.Future[Any]
 
@@ -45,23 +37,31 @@ class Redis(redis.asyncio.Redis):
     def __init__(self, *, connection_pool: redis.asyncio.ConnectionPool, **options: Any) -> None:
         super().__init__(connection_pool=connection_pool, **options)
         self._link: Link = connection_pool.connection_kwargs["link"]
-        self._encode = connection_pool.get_encoder().encode  # type: ignore[no-untyped-call]
+        self._encoder = connection_pool.get_encoder()  # type: ignore[no-untyped-call]
+        settings = connection_pool.connection_kwargs
+        self._plain = not (self.single_connection_client or settings.get("db") or self._encoder.decode_responses)
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
-        link, encode = self._link, self._encode
+        link = self._link
+        key = args[1] if len(args) > 1 else None
         payload: Any
-        if plain_get := args[0] == "GET" and len(args) == 2:
-            name, payload = "GET", args[1].encode() if type(args[1]) is str else encode(args[1])
+        if link.stateful or not self._plain:
+            return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        if args[0] == "GET" and len(args) == 2 and type(key) is str:
+            name, payload, sender = "GET", key.encode(), None
         else:
-            name = command_name(args)
-            if name in _NEED_A_CONNECTION:
+            name, payload, sender = command_name(args), encode(args, self._encoder, link), asyncio.current_task()
+            if (word := name.partition(" ")[0]) in _LEAVE_STATE:
+                link.stateful = True
+            if link.stateful or word in _NEED_A_CONNECTION:
                 return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
-            payload = [*encode(args[0]).split(), *map(encode, args[1:])]
+            if type(key) not in (str, bytes, int, NoneType):  # a trace holds no buffer or object of the learner's
+                key = payload[1 - len(args)]
         loop = link.loop
         reply: Reply = asyncio.Future(loop=loop)
         out, back = link.legs()
-        command = link.record(name, args[1] if len(args) > 1 else None)
-        loop.at(loop.now + out, self._arrive, command, payload, reply, back)
+        command = link.record(name, key)
+        loop.at(loop.now + out, self._arrive, command, payload, reply, back, sender)
         if link.timeout is not None and out + back > link.timeout:
             self._time_out(command, reply)
         answer = await reply
@@ -69,21 +69,23 @@ class Redis(redis.asyncio.Redis):
             if EMPTY_RESPONSE in options and isinstance(answer, exceptions.ResponseError):
                 return options[EMPTY_RESPONSE]
             raise answer
-        if plain_get or (parse := self.response_callbacks.get(args[0])) is None:
+        if (parse := self.response_callbacks.get(args[0])) is None:
             return answer
         for internal in ("keys", EMPTY_RESPONSE, NEVER_DECODE):
             options.pop(internal, None)
-        return parse(answer, **options)
+        answer = parse(answer, **options)
+        return await answer if type(answer) is CoroutineType else answer
 
-    def _arrive(self, command: Command, payload: Any, reply: Reply, back: float) -> None:
+    def _arrive(self, command: Command, payload: Any, reply: Reply, back: float, sender: Any) -> None:
         """The command takes effect now, whether or not its sender is still there for the reply."""
         link = self._link
         if link.refusing:
             answer: Any = exceptions.ConnectionError(REFUSED)
         elif link.hanging:
             self._time_out(command, reply)
-            return link.hold(partial(self._arrive, command, payload, reply, back))
+            return link.hold(partial(self._arrive, command, payload, reply, back, sender))
         else:
+            link.server.sender = sender
             answer = link.server.get(payload) if type(payload) is bytes else link.server.execute(payload)
             link.ran(command, answer)
         link.loop.at(link.loop.now + back, _settle, reply, answer)

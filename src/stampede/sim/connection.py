@@ -1,10 +1,9 @@
 """A redis-py connection over a simulated link, for pipelines, WATCH, pub/sub and blocking commands."""
 
 import asyncio
-import io
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,37 +12,49 @@ from redis import exceptions
 
 from ..trace import Command, command_name
 from .link import Link
-from .server import Fields, Session
+from .session import Fields, Session
 
 REFUSED = "Redis refused the connection."
 TIMED_OUT = "Timeout reading from Redis."
 _CLOSED = object()
 
 
-def _split(data: bytes) -> Iterator[Fields]:
-    """The commands in what redis-py wrote: `*count`, and then `$length` before each field."""
-    wire = io.BytesIO(data)
-    while header := wire.readline():
-        yield [wire.read(int(wire.readline()[1:]) + 2)[:-2] for _ in range(int(header[1:]))]
+def encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
+    """A command as Redis would read it off the wire: plain bytes, which a later change to a buffer cannot reach."""
+    fields: Fields = encoder.encode(args[0]).split()
+    for arg in args[1:]:
+        if type(arg) is str:
+            arg = arg.encode(encoder.encoding, encoder.encoding_errors)
+        elif type(arg) is int:
+            arg = b"%d" % arg
+        elif type(arg) is not bytes:
+            buffer = encoder.encode(arg)
+            if len(arg := bytes(memoryview(buffer))) != len(buffer):
+                link.server.sender = asyncio.current_task()
+                link.server.refuse("a memoryview whose items are not single bytes, which redis-py sends garbled")
+        fields.append(arg)
+    return fields
 
 
 class Wire:
     """One connection from its opening to its end. Like TCP, it keeps the order in each direction."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, db: int) -> None:
         self.inbox: deque[Any] = deque()
         self.reader: asyncio.Future[None] | None = None
         self._link, self._loop = link, link.loop
-        self._session: Session | None = Session(link.server, self._reply)
-        self._outbound: deque[tuple[list[tuple[Fields, Command]], float] | None] = deque()
+        self._session: Session | None = Session(link.server, self._reply, db)
+        self._outbound: deque[tuple[list[tuple[Fields, Command]], float, asyncio.Task[Any] | None] | None] = deque()
         self._inbound: deque[list[Any]] = deque()
         self._replies: list[Any] | None = None  # collects them while a batch of commands runs
         link.wires[self] = None
 
-    def send(self, data: bytes) -> None:
-        batch = [(f, self._link.record(command_name(f), f[1] if f[1:] else None)) for f in _split(data)]
+    def send(self, commands: Iterable[Fields]) -> None:
+        batch = [(f, self._link.record(command_name(f), f[1] if f[1:] else None)) for f in commands]
+        if any(command.name in ("SELECT", "CLIENT") for _, command in batch):
+            self._link.stateful = True
         out, back = self._link.legs()
-        self._outbound.append((batch, back))
+        self._outbound.append((batch, back, asyncio.current_task()))
         self._loop.at(self._loop.now + out, self._arrive)
 
     def close(self) -> None:
@@ -60,7 +71,7 @@ class Wire:
         sent = self._outbound.popleft()
         if sent is None:
             return self.cut()
-        batch, back = sent
+        batch, back, self._link.server.sender = sent
         replies = self._replies = []
         for fields, command in batch:
             if self._session:
@@ -115,7 +126,7 @@ class Connection(redis.asyncio.Connection):
         if self._link.refusing:
             await asyncio.sleep(sum(self._link.legs()))
             raise ConnectionRefusedError(REFUSED)
-        self._wire = Wire(self._link)
+        self._wire = Wire(self._link, int(self.db))
 
     def _error_message(self, exception: BaseException) -> str:
         return str(exception)
@@ -131,11 +142,18 @@ class Connection(redis.asyncio.Connection):
     async def can_read(self) -> bool:
         return bool(self._wire and self._wire.inbox)
 
-    async def send_packed_command(self, command: bytes | str | Iterable[bytes], check_health: bool = True) -> None:
+    def pack_command(self, *args: Any) -> Any:
+        return self.pack_commands([args])
+
+    def pack_commands(self, commands: Iterable[Any]) -> Any:
+        """Commands travel as lists of fields, with no protocol to write and parse."""
+        return [encode(args, self.encoder, self._link) for args in commands]
+
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
         if self._wire is None:
             await self.connect()  # type: ignore[no-untyped-call]
-        assert self._wire and not isinstance(command, str)
-        self._wire.send(command if isinstance(command, bytes) else b"".join(command))
+        assert self._wire
+        self._wire.send(command)
 
     async def read_response(
         self,
@@ -162,7 +180,10 @@ class Connection(redis.asyncio.Connection):
         reply = wire.inbox.popleft()
         if isinstance(reply, Exception):
             raise reply
-        return reply
+        return self._decode(reply) if self.encoder.decode_responses and not disable_decoding else reply
+
+    def _decode(self, reply: Any) -> Any:
+        return list(map(self._decode, reply)) if isinstance(reply, list) else self.encoder.decode(reply)  # type: ignore[no-untyped-call]
 
     async def _wait(self, wire: Wire, timeout: float | None) -> None:
         if wire.reader:
@@ -176,3 +197,16 @@ class Connection(redis.asyncio.Connection):
             wire.reader = None
             if timer:
                 timer.cancel()
+
+
+_pack_anywhere = redis.asyncio.client._pack_pipeline_commands
+
+
+async def _pack_pipeline(connection: Any, commands: Any) -> Any:
+    """redis-py packs a pipeline of 1,000 commands or more on a thread, and a simulation has none."""
+    if isinstance(connection, Connection):
+        return connection.pack_commands(commands)
+    return await _pack_anywhere(connection, commands)
+
+
+redis.asyncio.client._pack_pipeline_commands = _pack_pipeline

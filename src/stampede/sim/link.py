@@ -41,6 +41,7 @@ class Link:
         self.loop: Loop = server.loop
         self.timeout = scenario.redis_timeout
         self.refusing = self.hanging = False
+        self.stateful = False  # a pooled connection has been given state, such as a database, that commands must meet
         self.wires: dict[Closable, None] = {}  # the open connections
         self._director, self._commands = director, commands
         self._halves = _halves(scenario.round_trip)
@@ -68,6 +69,8 @@ class Link:
         self._held.append(action)
 
     def begin(self, fault: Fault) -> None:
+        if isinstance(fault, RedisRefuses) and fault.worker is None:
+            self.server.restart()
         self._faults.append(fault)
         self._update()
 

@@ -66,7 +66,7 @@ class Simulation:
         self._catalogue = Catalogue(scenario.ids)
         self._director = Director(scenario.faults, self)
         self._database = Database(scenario, self._catalogue, self._loop, self._director)
-        self._server = Server(self._loop)
+        self._server = Server(self._loop, self.referee.halt)
         self._commands: list[Command] = []
         self._links = [
             Link(worker, scenario, self._server, self._director, self._commands) for worker in range(scenario.workers)

@@ -1,68 +1,94 @@
-"""The simulated Redis: fakeredis, with blocking commands on virtual time and replies in a fixed order."""
+"""The simulated Redis: fakeredis on virtual time, with short paths for the commands that make up most traffic."""
 
-import itertools
+import asyncio
+import hashlib
 import re
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, NoReturn
 
-import redis
 from fakeredis import FakeServer
 from fakeredis._core import Item
-from fakeredis._helpers import NoResponse
-from fakeredis._socket._fakesocket import FakeSocket
+from fakeredis._helpers import OK, SimpleError
 
+from .. import blame
 from ..hooks import EPOCH
-from .loop import Handle, Loop
+from . import gaps
+from .keyspace import KeyspaceEvents
+from .loop import Loop
+from .lua import Lua
+from .session import DISPATCH, Fields, Session
 
-Fields = list[bytes]
 _TTL = re.compile(rb"[1-9]\d{0,8}")
 
 
 class Server:
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+    def __init__(self, loop: Loop, halt: Callable[[str, Iterable[blame.Place]], None]) -> None:
+        """`halt` ends the run with a cause and the lines at fault."""
+        self.loop, self._halt = loop, halt
         self.fake = FakeServer(version=(7,))
-        self.numbers = itertools.count()
+        self.events = KeyspaceEvents(self.fake, loop, self.refuse)
         self.blocked: dict[Session, None] = {}  # longest wait first
+        self.sender: asyncio.Task[Any] | None = None  # of the command that is running
         self._db = self.fake.dbs[0]
-        self._items = self._db._dict
         self._changed = False
-        self._db.add_change_callback(lambda: setattr(self, "_changed", True))
-        self._replies: list[Any] = []
-        self._session = Session(self, self._replies.append)
+        self._session = Session(self, lambda reply: None)
+
+    @cached_property
+    def lua(self) -> Lua:
+        return Lua(self.refuse)
 
     def execute(self, fields: Fields) -> Any:
         """The reply to a command that needs no connection of its own. An error is returned, not raised."""
-        # Storing a product and knocking at a busy lock are most of what is not a GET, so they skip the dispatch too.
-        match fields:
-            case [b"SET", key, value, b"EX" | b"PX" as unit, ttl] if _TTL.fullmatch(ttl) and not self._overheard():
-                return self._store(key, value, int(ttl) / (1 if unit == b"EX" else 1000))
-            case [b"SET", key, _, b"NX", b"EX" | b"PX", ttl] | [b"SET", key, _, b"EX" | b"PX", ttl, b"NX"]:
-                if _TTL.fullmatch(ttl) and type(self.get(key)) is bytes:
-                    return None
-        self._session.run(fields)
-        return self._replies.pop()
-
-    def _overheard(self) -> bool:
-        """Whether a write could wake a blocked command, or notify a subscriber to the keyspace."""
-        return bool(self.blocked or self.fake.subscribers or self.fake.psubscribers)
-
-    def _store(self, key: bytes, value: bytes, seconds: float) -> bytes:
-        item: Any = Item(value)
-        item.expireat = EPOCH + self.loop.time() + seconds
-        self._db._mark_watchers(key)
-        self._db[key] = item
-        return b"OK"
+        reply = self.short_path(fields[0].lower(), fields[1:])
+        if reply is DISPATCH:
+            return self._session.answer(fields)
+        return b"OK" if reply is OK else reply
 
     def get(self, key: bytes) -> Any:
-        """GET is most of all traffic, so a plain one skips fakeredis's dispatch and reads its table."""
-        item = self._items.get(key)
+        """`execute` for a GET, which is most of all traffic."""
+        reply = self._read(key)
+        return self._session.answer([b"GET", key]) if reply is DISPATCH else reply
+
+    def short_path(self, name: bytes, args: Fields) -> Any:
+        """Run a plain GET, SET or DEL straight on the table of database 0. Anything else gives DISPATCH."""
+        if name == b"get":
+            return self._read(args[0]) if len(args) == 1 else DISPATCH
+        if self.blocked or self.events.on:  # a write may have to wake or notify someone
+            return DISPATCH
+        if name == b"set":
+            match args:
+                case [key, value, b"EX" | b"PX" as unit, ttl] if _TTL.fullmatch(ttl):
+                    return self._store(key, value, unit, ttl)
+                case [key, value, b"EX" | b"PX" as unit, ttl, b"NX"] | [key, value, b"NX", b"EX" | b"PX" as unit, ttl]:
+                    if _TTL.fullmatch(ttl) and (old := self._read(key)) is not DISPATCH:
+                        return self._store(key, value, unit, ttl) if old is None else None
+        elif name == b"del" and len(args) == 1 and (old := self._read(args[0])) is not DISPATCH:
+            if old is None:
+                return 0
+            self._db._mark_watchers(args[0])
+            del self._db._dict[args[0]]
+            return 1
+        return DISPATCH
+
+    def _read(self, key: bytes) -> Any:
+        """A string that has not expired, None if there is no such key, or else DISPATCH."""
+        item = self._db._dict.get(key)
         if item is None:
             return None
         if type(item.value) is bytes and (item.expireat is None or item.expireat >= EPOCH + self.loop.time()):
             return item.value
-        return self.execute([b"GET", key])
+        return DISPATCH
+
+    def _store(self, key: bytes, value: bytes, unit: bytes, ttl: bytes) -> Any:
+        item: Any = Item(value)
+        item.expireat = EPOCH + self.loop.time() + int(ttl) / (1 if unit == b"EX" else 1000)
+        self._db._mark_watchers(key)
+        self._db[key] = item
+        return OK
+
+    def note_change(self) -> None:
+        self._changed = True
 
     def wake(self) -> None:
         """After a write, give the blocked commands another try."""
@@ -71,10 +97,24 @@ class Server:
             for session in list(self.blocked):
                 session.retry()
 
+    def restart(self) -> None:
+        """Lose what Redis does not save with its keys. The links cut the connections."""
+        self.fake.script_cache.clear()
+        self.fake.config.clear()
+        self.fake.started_at = EPOCH + self.loop.time()
+        self.fake.run_id = hashlib.sha1(self.fake.run_id.encode()).hexdigest()
+        self.events.configure(b"")
+
+    def refuse(self, feature: str) -> NoReturn:
+        """Halt the run at a gap. The error only unwinds the command: no reply is delivered after a halt."""
+        self._halt(gaps.message(feature), gaps.lines_of(self.sender))
+        raise SimpleError(f"ERR {feature} is not simulated")
+
     def size(self) -> tuple[int, int]:
         """The number of keys, and the bytes in their names and values."""
         self.fake.remove_expired_keys()
-        return len(self._items), sum(len(key) + _bytes(item.value) for key, item in self._items.items())
+        items = self._db._dict
+        return len(items), sum(len(key) + _bytes(item.value) for key, item in items.items())
 
 
 def _bytes(value: Any) -> int:
@@ -85,59 +125,3 @@ def _bytes(value: Any) -> int:
     if hasattr(value, "__iter__"):
         return sum(map(_bytes, value))
     return 8 if isinstance(value, int | float) else 0
-
-
-class Session(FakeSocket):
-    """The server's end of one connection."""
-
-    def __init__(self, server: Server, reply: Callable[[Any], None]) -> None:
-        self._host, self._reply, self._number = server, reply, next(server.numbers)
-        self._backlog: deque[Fields] = deque()
-        self._timer: Handle | None = None
-        super().__init__(server.fake, 0, client_class=redis.Redis)
-
-    def __hash__(self) -> int:
-        """Subscribers are kept in sets, whose order must not depend on addresses."""
-        return self._number
-
-    def put_response(self, msg: Any) -> None:
-        self._reply(msg)
-
-    def run(self, fields: Fields) -> None:
-        if self._host.blocked and self in self._host.blocked:
-            self._backlog.append(fields)
-        else:
-            self._process_command(fields)
-            self._host.wake()
-
-    def hang_up(self) -> None:
-        self._stop_waiting()
-        self.kill()
-
-    def _blocking(self, timeout: float | None, func: Callable[[bool], Any], shape: Any = None) -> Any:
-        self._attempt, self._shape = func, shape or (lambda found: found)
-        found = func(True)
-        if found is not None or self._in_transaction:
-            return self._shape(found)
-        self._host.blocked[self] = None
-        if timeout:
-            self._timer = self._host.loop.timer(self._host.loop.now + timeout, self._unblock, None)
-        return NoResponse()
-
-    def retry(self) -> None:
-        if self in self._host.blocked:
-            with self._server.lock:
-                found = self._attempt(False)
-            if found is not None:
-                self._unblock(found)
-
-    def _unblock(self, found: Any) -> None:
-        self._stop_waiting()
-        self._reply(self._decode_result(self._shape(found)))
-        while self._backlog and self not in self._host.blocked:
-            self.run(self._backlog.popleft())
-
-    def _stop_waiting(self) -> None:
-        self._host.blocked.pop(self, None)
-        if self._timer:
-            self._timer.cancel()
