@@ -30,6 +30,8 @@ SCRIPTS = [
     "return cjson.decode('{\"err\": 1.5}').err * 2",
     "return redis.call('NOTHING')",
     "return (",
+    "return {1, cjson.null, type, 2.9}",
+    "return redis.call('CONFIG', 'SET', 'notify-keyspace-events', '')",
 ]
 
 

@@ -10,9 +10,10 @@ from fakeredis._command_args_parsing import Int
 from fakeredis._commands import SUPPORTED_COMMANDS, Signature
 from fakeredis._core import CommandItem
 from fakeredis._helpers import OK, NoResponse, SimpleError, SimpleString
-from fakeredis._msgs import FLAG_TRANSACTION, SCRIPT_READ_ONLY_WRITE_MSG
+from fakeredis._msgs import COMMAND_IN_SCRIPT_MSG, FLAG_TRANSACTION, SCRIPT_READ_ONLY_WRITE_MSG
 from fakeredis._socket._fakesocket import FakeSocket
 from fakeredis._socket._resp import extract_command
+from fakeredis.model import get_command_info
 
 from ..hooks import EPOCH
 from . import gaps
@@ -156,12 +157,19 @@ class Session(FakeSocket):
                 self.select(db)
         return self._convert_lua_result(result, nested=False)
 
+    def _convert_lua_result(self, result: Any, nested: bool = True) -> Any:
+        """What has no reply of its own, such as `cjson.null` or a function, is nil."""
+        reply = super()._convert_lua_result(result, nested)
+        return reply if isinstance(reply, bytes | int | float | list | dict | SimpleString | SimpleError) else None
+
     def _call_from_script(self, runtime: Any, fields: Fields) -> Any:
         reply = DISPATCH
         if not (self._db_num or self._script_read_only):
             reply = self._host.short_path(fields[0].lower(), fields[1:])
         if reply is DISPATCH:
             func, sig, args = self._look_up(fields)
+            if (info := get_command_info(sig.name.encode())) and b"noscript" in info.flags:
+                raise SimpleError(COMMAND_IN_SCRIPT_MSG)
             if self._script_read_only and self._is_refused_read_only(sig.name):
                 raise SimpleError(SCRIPT_READ_ONLY_WRITE_MSG)
             reply = self._run_command(func, sig, args, True)
