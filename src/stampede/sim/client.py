@@ -18,12 +18,13 @@ from ..trace import Command, command_name
 from .connection import REFUSED, TIMED_OUT, Connection, encode
 from .link import Link
 
-_NEED_A_CONNECTION = frozenset(
+# What these leave on a pooled connection meets whichever command takes that connection next.
+_LEAVE_STATE = frozenset({"SELECT", "CLIENT", "MULTI", "WATCH", "SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"})
+_NEED_A_CONNECTION = _LEAVE_STATE | frozenset(
     {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
     | {"WAIT", "INFO", "UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE"}
 )
-# What these leave on a pooled connection meets whichever command takes that connection next.
-_LEAVE_STATE = frozenset({"SELECT", "CLIENT", "MULTI", "WATCH", "SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"})
+_IMMUTABLE = frozenset({str, bytes, int, NoneType})
 
 Reply = asyncio.Future[Any]
 
@@ -41,6 +42,17 @@ class Redis(redis.asyncio.Redis):
         settings = connection_pool.connection_kwargs
         self._plain = not (self.single_connection_client or settings.get("db") or self._encoder.decode_responses)
 
+    def set(
+        self, name: Any, value: Any, ex: Any = None, px: Any = None, nx: Any = False, *args: Any, **options: Any
+    ) -> Any:
+        """Storing a product and asking for a lock skip redis-py's checks, which cost as much as the command."""
+        unit, ttl = (b"EX", ex) if px is None else (b"PX", px) if ex is None else (None, None)
+        if args or options or type(ttl) is not int:
+            return super().set(name, value, ex, px, nx, *args, **options)
+        if nx:
+            return self.execute_command("SET", name, value, b"NX", unit, ttl)
+        return self.execute_command("SET", name, value, unit, ttl)
+
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         link = self._link
         key = args[1] if len(args) > 1 else None
@@ -50,12 +62,12 @@ class Redis(redis.asyncio.Redis):
         if args[0] == "GET" and len(args) == 2 and type(key) is str:
             name, payload, sender = "GET", key.encode(), None
         else:
-            name, payload, sender = command_name(args), encode(args, self._encoder, link), asyncio.current_task()
-            if (word := name.partition(" ")[0]) in _LEAVE_STATE:
-                link.stateful = True
-            if link.stateful or word in _NEED_A_CONNECTION:
+            name, payload = command_name(args), encode(args, self._encoder, link)
+            if (word := name.partition(" ")[0]) in _NEED_A_CONNECTION:
+                link.stateful = link.stateful or word in _LEAVE_STATE
                 return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
-            if type(key) not in (str, bytes, int, NoneType):  # a trace holds no buffer or object of the learner's
+            sender = asyncio.current_task(link.loop)
+            if type(key) not in _IMMUTABLE:  # a trace holds no buffer or object of the learner's
                 key = payload[1 - len(args)]
         loop = link.loop
         reply: Reply = asyncio.Future(loop=loop)
@@ -69,9 +81,10 @@ class Redis(redis.asyncio.Redis):
             if EMPTY_RESPONSE in options and isinstance(answer, exceptions.ResponseError):
                 return options[EMPTY_RESPONSE]
             raise answer
-        if (parse := self.response_callbacks.get(args[0])) is None:
+        parsers: Any = self.response_callbacks  # a dict whose own `get` is written in Python, and slow
+        if (parse := dict.get(parsers, args[0].upper())) is None:
             return answer
-        for internal in ("keys", EMPTY_RESPONSE, NEVER_DECODE):
+        for internal in ("keys", EMPTY_RESPONSE, NEVER_DECODE) if options else ():
             options.pop(internal, None)
         answer = parse(answer, **options)
         return await answer if type(answer) is CoroutineType else answer

@@ -21,7 +21,7 @@ _CLOSED = object()
 
 def encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
     """A command as Redis would read it off the wire: plain bytes, which a later change to a buffer cannot reach."""
-    fields: Fields = encoder.encode(args[0]).split()
+    fields: Fields = (args[0].encode() if isinstance(args[0], str) else args[0]).split()
     for arg in args[1:]:
         if type(arg) is str:
             arg = arg.encode(encoder.encoding, encoder.encoding_errors)
