@@ -3,6 +3,7 @@
 import asyncio
 import json
 import selectors
+import uuid
 
 import simpy
 from fakeredis import FakeAsyncRedis
@@ -21,6 +22,23 @@ class CacheAside:
         product = await self.db.fetch(product_id)
         await self.redis.set(f"product:{product_id}", json.dumps(product), ex=30)
         return product
+
+
+class Mutex(CacheAside):
+    """The lesson's lock: SET NX with a token, waiters that poll, and a release in Lua."""
+
+    RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end"
+
+    async def get(self, product_id):
+        lock = f"lock:{product_id}"
+        while (cached := await self.redis.get(f"product:{product_id}")) is None:
+            if await self.redis.set(lock, token := uuid.uuid4().hex, nx=True, px=5000):
+                try:
+                    return await super().get(product_id)
+                finally:
+                    await self.redis.eval(self.RELEASE, 1, lock, token)
+            await asyncio.sleep(0.05)
+        return json.loads(cached)
 
 
 class JumpingSelector(selectors.SelectSelector):
@@ -50,12 +68,12 @@ class Database:
             return make_row(product_id)
 
 
-def stock(scenario):
+def stock(cls, scenario):
     """The same class on FakeAsyncRedis at its fastest, with no round trips, timeouts, workers or trace."""
 
     async def play():
         loop, db, tasks = asyncio.get_running_loop(), Database(scenario), []
-        service = CacheAside(FakeAsyncRedis(max_connections=100_000, socket_timeout=None, driver_info=None), db)
+        service = cls(FakeAsyncRedis(max_connections=100_000, socket_timeout=None, driver_info=None), db)
         for when, product, _ in scenario.arrivals():
             await asyncio.sleep(when - loop.time())
             tasks.append(loop.create_task(service.get(product)))

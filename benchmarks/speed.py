@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import click
-from peers import CacheAside, model, stock
+from peers import CacheAside, Mutex, model, stock
 from tabulate import tabulate
 
 from stampede import Scenario, Traffic, exercises, simulate
@@ -34,18 +34,23 @@ def seconds(job, repeats=3):
     return min(times)
 
 
-def ours(scenario):
-    return simulate(CacheAside, scenario).db_queries
+def ours(cls, scenario):
+    return simulate(cls, scenario).db_queries
 
 
 def peers():
     yield ["Traffic", "Runner", "Queries", "Requests a second", "× stock"]
-    for traffic, scenario in {
-        "hot key, 10,000 req/s": Scenario([Traffic(10_000, 3)]),
-        "1,000 cold keys, 2,000 req/s": Scenario([Traffic(2_000, 5, 1_000)]),
+    cold = Scenario([Traffic(2_000, 5, 1_000)])
+    for traffic, (cls, scenario) in {
+        "hot key, 10,000 req/s": (CacheAside, Scenario([Traffic(10_000, 3)])),
+        "1,000 cold keys, 2,000 req/s": (CacheAside, cold),
+        "the same, with the mutex": (Mutex, cold),
+        "100,000 cold keys, 300 req/s, with the mutex": (Mutex, Scenario([Traffic(300, 10, 100_000)])),
     }.items():
         requests = len(list(scenario.arrivals()))
-        runners = {"stock FakeAsyncRedis": stock, "Stampede": ours, "SimPy with a dict": model}
+        runners = {"stock FakeAsyncRedis": partial(stock, cls), "Stampede": partial(ours, cls)}
+        if cls is CacheAside:
+            runners["SimPy with a dict"] = model
         rates = {name: requests / seconds(partial(runner, scenario)) for name, runner in runners.items()}
         for name, runner in runners.items():
             ratio = rates[name] / rates["stock FakeAsyncRedis"]
@@ -78,7 +83,7 @@ def scale():
     yield ["Requests", "Time (s)", "× time", "Peak memory (MB)", "× memory"]
     first = None
     for length in (3, 30):
-        job = partial(ours, Scenario([Traffic(10_000, length)]))
+        job = partial(ours, CacheAside, Scenario([Traffic(10_000, length)]))
         took = seconds(job)
         tracemalloc.start()
         job()
