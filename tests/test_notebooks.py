@@ -1,13 +1,21 @@
-"""What holds for every committed notebook. nbval runs them."""
+"""What holds for every committed notebook. nbval runs them. Also the tool that builds them."""
 
+import base64
+import io
 import re
 import xml.etree.ElementTree as ET
 
+import jupytext
 import nbformat
 import pytest
+from click.testing import CliRunner
 from lesson import ROOT
+from PIL import Image
+from unchanged import keep_ids, keep_pictures
 
 from labs import lab_from
+from notebooks import main as rebuild
+from notebooks import spaced
 from stampede import exercises
 from stampede.view.sliders import WIDGET
 
@@ -91,3 +99,52 @@ def test_the_lab_states_each_promise_and_only_its_solution_passes(exercise):
     assert f"{exercise.name}: not attempted" in printed(lab)
     assert f"{exercise.name}: passed" not in printed(lab)
     assert f"{exercise.name}: passed, {len(exercise.promises)} of" in printed(solution)
+
+
+@every_notebook
+def test_a_cell_inserted_as_text_leaves_the_others_their_ids(path):
+    notebook = nbformat.read(path, 4)
+    text = jupytext.writes(notebook, "md").replace("```python\n", "```python\ninserted\n```\n\n```python\n", 1)
+    edited = [part for cell in jupytext.reads(text, "md").cells for part in spaced(cell)]
+    keep_ids(edited, notebook.cells)
+    assert [cell.id for cell in edited if cell.source != "inserted"] == [cell.id for cell in notebook.cells]
+    assert len({cell.id for cell in edited}) == len(notebook.cells) + 1
+
+
+def test_ids_follow_cells_that_move_or_are_edited_and_new_ones_are_the_same_each_time():
+    def ids(*sources):
+        before = ["check()", "a = 1 + 2", "moved", "check()", "deleted", "last"]
+        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        keep_ids(cells, [nbformat.v4.new_code_cell(source, id=f"old-{n}") for n, source in enumerate(before)])
+        return [cell.id for cell in cells]
+
+    sources = ["new", "check()", "new", "a = 1 + 3", "check()", "last", "moved"]
+    found = ids(*sources)
+    assert [found[1], *found[3:]] == ["old-0", "old-1", "old-3", "old-5", "old-2"]
+    assert found == ids(*sources) and len({*found, "old-4"}) == len(sources) + 1
+
+
+def test_a_picture_keeps_its_bytes_unless_a_pixel_changes():
+    def cell(last_pixel, compress_level):
+        image, file = Image.new("L", (50, 50)), io.BytesIO()
+        image.putpixel((49, 49), last_pixel)
+        image.save(file, "png", compress_level=compress_level)
+        output = nbformat.v4.new_output("display_data", {"image/png": base64.b64encode(file.getvalue()).decode()})
+        return nbformat.v4.new_code_cell(outputs=[output])
+
+    before, same, changed = cell(0, 9), cell(0, 0), cell(1, 0)
+    assert same.outputs != before.outputs
+    keep_pictures([same, changed], [before])
+    assert (same.outputs, changed.outputs) == (before.outputs, cell(1, 0).outputs)
+
+
+def test_a_notebook_with_sliders_is_built_again_to_the_same_bytes(tmp_path):
+    draft, path = tmp_path / "draft.md", tmp_path / "lesson.ipynb"
+    code = "from stampede import explore, sketch\nexplore(lambda n: sketch('Title', 'x', 'y')[0], n=[1, 2])"
+    draft.write_text(f"<details>Folded</details>\nAfter\n\n```python\n{code}\n```\n")
+    versions = []
+    for options in (["--text", str(draft)], []):
+        CliRunner().invoke(rebuild, [str(path), *options], catch_exceptions=False)
+        versions.append(path.read_bytes())
+    assert versions[0] == versions[1]
+    assert [set(output.data) for output in cells(path, "code")[0].outputs] == [{"image/png", "text/plain"}]

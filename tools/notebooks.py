@@ -18,6 +18,7 @@ import click
 import jupytext
 import nbformat
 from nbclient import NotebookClient
+from unchanged import keep_ids, keep_pictures
 
 from labs import lab_from
 from stampede.view.sliders import WIDGET
@@ -47,8 +48,9 @@ def run(notebook: nbformat.NotebookNode, path: Path) -> None:
     notebook.metadata = {"kernelspec": KERNEL}
     notebook.nbformat_minor = 5
     notebook.cells = [part for cell in notebook.cells for part in spaced(cell)]
-    for number, cell in enumerate(notebook.cells):
-        cell.id = f"cell-{number}"
+    previous = nbformat.read(path, 4).cells if path.exists() else []
+    keep_ids(notebook.cells, previous)
+    for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
     ruff = [sys.executable, "-m", "ruff", "format", "--isolated", "--line-length=92", "--stdin-filename", str(path)]
     formatted = subprocess.run(
@@ -68,6 +70,7 @@ def run(notebook: nbformat.NotebookNode, path: Path) -> None:
     }
     for cell in notebook.cells:
         drop_sliders(cell)
+    keep_pictures(notebook.cells, previous)
     nbformat.write(notebook, path)
 
 
