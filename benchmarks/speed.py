@@ -16,9 +16,9 @@ from peers import CacheAside, Mutex, model, stock
 from tabulate import tabulate
 
 from stampede import Scenario, Traffic, exercises, simulate
-from stampede.grading.checker import examine
+from stampede.checking.checker import examine
 from stampede.grading.solutions import solution
-from stampede.isolation import pack
+from stampede.service.packing import pack
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))

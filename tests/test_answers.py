@@ -6,10 +6,10 @@ import pytest
 from answers import cache_aside
 
 from stampede import exercises
-from stampede.grading import wording
-from stampede.grading.checker import examine
+from stampede.checking import wording
+from stampede.checking.checker import examine
 from stampede.grading.solutions import solution
-from stampede.isolation import pack
+from stampede.service.packing import pack
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(100, 2100, 100))]
 NAMES = exercises.names()

@@ -7,18 +7,20 @@ import pytest
 from lesson import ROOT
 
 SOURCE = ROOT / "src"
-# What each part may import besides the core, which is every other top-level module.
+# Each part may import those that come before it here, and then what MAY_IMPORT gives it.
+CORE = ["errors", "scenario", "trace", "service", "run", "course"]
 MAY_IMPORT = {
     "sim": set(),
     "live": set(),
     "view": set(),
     "play": {"sim", "live"},
     "comparing": {"live", "play", "view"},
-    "exercises": {"sim"},
-    "grading": {"exercises", "view"},
+    "checking": {"sim", "view", "exercises"},
+    "exercises": {"checking"},
+    "grading": {"sim", "checking", "exercises"},
     "board": {"live", "play", "view", "exercises", "grading"},
-    "bugs": {"play", "view", "exercises", "grading"},
-    "cli": {"live", "play", "view", "exercises", "grading", "board"},
+    "bugs": {"play", "view", "checking"},
+    "cli": {"sim", "live", "play", "view", "checking", "exercises", "grading", "board"},
 }
 FILES = [path for path in sorted(SOURCE.glob("stampede/**/*.py")) if not path.match("stampede/__*__.py")]
 
@@ -32,4 +34,5 @@ def test_imports_go_one_way(path):
             module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
             names = [f"{module}.{alias.name}".split(".") for alias in node.names]
             imported |= {name[1] for name in names if name[0] == "stampede"}
-    assert imported & set(MAY_IMPORT) <= {parts[1], *MAY_IMPORT.get(parts[1], ())}
+    part = parts[1]
+    assert imported <= {part, *(CORE[: CORE.index(part)] if part in CORE else [*CORE, *MAY_IMPORT[part]])}

@@ -162,7 +162,7 @@ def test_a_learner_runs_lesson_01_and_drags_and_types_the_concurrency(lab):
 SLIDERS = """\
 import time
 from stampede import explore, sketch
-from stampede.watching import watcher
+from stampede.run.progress import watcher
 
 def experiment(size=1):
     with watcher.get().progress("waiting") as advance:

@@ -29,12 +29,12 @@ from redis.exceptions import MaxConnectionsError
 
 import stampede
 from stampede import Burst, RedisHangs, Scenario, board, simulate
+from stampede.checking.checker import examine
 from stampede.cli import main
-from stampede.grading.checker import examine
-from stampede.isolation import pack
 from stampede.live.failover import Sentinel
+from stampede.live.processes.scope import HOST, free_port
 from stampede.live.recordings import MODE
-from stampede.live.yard import HOST, free_port
+from stampede.service.packing import pack
 
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import DatabaseError, StampedeError, Unavailable
-from .faults import (
+from .scenario import Scenario
+from .scenario.faults import (
     Ask,
     Cancel,
     Change,
@@ -21,20 +22,19 @@ from .faults import (
     SlowDatabase,
     SlowLink,
 )
-from .hooks import mark
-from .keys import Mix, Unknown, Zipf
-from .phases import Burst, Poll, Silence, Traffic, Warm
-from .play import simulate
-from .scenario import Scenario
+from .scenario.keys import Mix, Unknown, Zipf
+from .scenario.phases import Burst, Poll, Silence, Traffic, Warm
+from .service.marks import mark
 from .trace import Trace
 from .view.style import COLOURS
 
 if TYPE_CHECKING:
     from .board import scoreboard
     from .bugs import hunt
+    from .checking.cells import check, hint, replay
     from .comparing import compare
-    from .grading.cells import check, hint, replay
     from .live.recordings import live_or_recorded, recorded
+    from .play import simulate
     from .view.charts import chart
     from .view.picture import sketch
     from .view.sliders import explore
@@ -42,12 +42,13 @@ if TYPE_CHECKING:
 
 # These load when first used, since a live worker or a command that draws nothing starts far sooner without them.
 _HOMES = {
-    "check": "grading.cells",
-    "hint": "grading.cells",
+    "check": "checking.cells",
+    "hint": "checking.cells",
     "hunt": "bugs",
     "scoreboard": "board",
-    "replay": "grading.cells",
+    "replay": "checking.cells",
     "compare": "comparing",
+    "simulate": "play",
     "chart": "view.charts",
     "sketch": "view.picture",
     "explore": "view.sliders",

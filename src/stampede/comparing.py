@@ -1,11 +1,10 @@
 """Several defences against one scenario, side by side."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from .errors import StampedeError
-from .play import servers_for, simulate
+from .play import simulate_all
 from .scenario import Scenario
 from .view.charts import Chart, chart
 
@@ -23,10 +22,9 @@ def compare(
 ) -> Chart:
     """Play the same traffic against each class: `compare({"Naive": Naive, "Mutex": Mutex}, sale)`.
 
-    The options are those of `simulate`. Live runs take turns on one pair of servers, each from an empty cache.
+    The options are those of `simulate`. Simulations run side by side, on the cores that there are.
+    Live runs take turns on one pair of servers, each from an empty cache.
     """
     if not isinstance(services, Mapping) or not services:
         raise StampedeError('compare takes a dict of names and classes, as in {"Naive": Naive, "Mutex": Mutex}.')
-    with servers_for(live).running() if live else nullcontext() as servers:
-        traces = {name: simulate(cls, scenario, live=servers or False, quiet=quiet) for name, cls in services.items()}
-    return chart(traces, title)
+    return chart(dict(zip(services, simulate_all(list(services.values()), scenario, live, quiet), strict=True)), title)

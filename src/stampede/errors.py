@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any, Self
 
 
 class Unavailable(Exception):
@@ -28,12 +29,38 @@ class ServiceError(StampedeError):
     """The learner's class cannot be played, or brought the run to a halt."""
 
 
+class UnusableFile(ServiceError):
+    """A Python file does not run, or has no usable class."""
+
+
 class Unwritten(ServiceError):
     """The service ran into a part that still raises NotImplementedError."""
 
+    def __init__(self, message: str, where: str) -> None:
+        super().__init__(message, where)
+        self.where = where  # the learner's lines
 
-class Stalled(ServiceError):
-    """The learner's code never gave control back, which takes seconds to find out."""
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class LimitExceeded(ServiceError):
+    """The process that ran the learner's code had to be stopped, or ended by itself."""
+
+    def __init__(self, cause: str, advice: str, where: str = "", doing: Any = None) -> None:
+        """`cause` is ready to follow a subject. `doing` is what the job last said that it was doing."""
+        super().__init__(cause, advice, where, doing)
+        self.cause, self.advice, self.doing = cause, advice, doing
+
+    def at(self, where: str, doing: Any = None) -> Self:
+        return type(self)(self.cause, self.advice, where, doing)
+
+    def __str__(self) -> str:
+        return f"The code {self.cause}. {self.advice}{self.args[2]}"
+
+
+class Stalled(LimitExceeded):
+    """The limit was one of time."""
 
 
 def require_number(name: str, value: object, low: float = 0, high: float = math.inf, *, whole: bool = False) -> None:

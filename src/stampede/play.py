@@ -1,48 +1,69 @@
 """Plays a scenario against a class, on the runner of the caller's choice."""
 
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
-from .errors import ScenarioError
-from .isolation import pack
+from . import sim
+from .errors import ScenarioError, ServiceError
+from .run.progress import Progress, watcher
 from .scenario import Scenario
+from .service.interface import Service
+from .service.packing import pack
 from .trace import Trace
-from .watching import watcher
 
 if TYPE_CHECKING:
     from .live.servers import Servers
 
 
-def simulate(cls: type, scenario: Scenario, *, live: "bool | Servers" = False, quiet: bool = False) -> Trace:
+def simulate(cls: type | Service, scenario: Scenario, *, live: "bool | Servers" = False, quiet: bool = False) -> Trace:
     """Play `scenario` against the service `cls` and return what happened.
 
     With `live`, it is played in real time on real servers: throw-away ones, or the `Servers` that are given.
     The first exception, wrong answer and timeout are printed, unless `quiet`, and kept in `trace.problems`.
     That the load generator fell behind is printed in any case.
     """
+    (trace,) = simulate_all([cls], scenario, live, quiet)
+    return trace
+
+
+def simulate_all(
+    classes: Sequence[type | Service], scenario: Scenario, live: "bool | Servers", quiet: bool
+) -> list[Trace]:
     if not isinstance(scenario, Scenario):
         raise ScenarioError(
             "simulate takes the class and then a scenario: "
             "simulate(ProductService, Scenario([Traffic(rate=1000, seconds=1)]))."
         )
-    service = pack(cls)
-    with watcher.get().progress(service.name) as progress:
-        if live:
-            from .live.runner import run  # the simulator does without psycopg
-
-            trace = run(service, scenario, servers_for(live), progress)
-        else:
-            from . import sim  # and a live worker, which imports this file, without fakeredis
-
-            trace = sim.run(service, scenario, progress)
-    for problem in trace.problems:
-        if not quiet or problem.kind == "runner":
-            watcher.get().tell(f"{trace.service}: {problem.text}")
-    return trace
+    runs, traces = [(pack(cls), scenario) for cls in classes], []
+    name = ", ".join(service.name for service, _ in runs)
+    with watcher.get().progress(name) as progress, closing(play_all(runs, live, progress)) as results:
+        for result in results:
+            if isinstance(result, ServiceError):
+                raise result
+            traces.append(result)
+    for trace in traces:
+        for problem in trace.problems:
+            if not quiet or problem.kind == "runner":
+                watcher.get().tell(f"{trace.service}: {problem.text}")
+    return traces
 
 
-def servers_for(live: object) -> "Servers":
+def play_all(
+    runs: Sequence[tuple[Service, Scenario]], live: "bool | Servers", progress: Progress
+) -> Generator[Trace | ServiceError, None, None]:
+    """Each run's trace, or why it was halted. Simulations run side by side, and live runs in turn."""
+    if not live:
+        yield from sim.run_all(runs, progress)
+        return
+    from .live.runner import run  # the simulator does without psycopg
     from .live.servers import Servers
 
     if live is not True and not isinstance(live, Servers):
         raise ScenarioError("live is True, False or a Servers, as in live=Servers(redis=URL, postgres=URL).")
-    return Servers() if live is True else live
+    with (Servers() if live is True else live).running() as servers:
+        for done, (service, scenario) in enumerate(runs):
+            try:
+                yield run(service, scenario, servers, lambda share: progress((done + share) / len(runs)))  # noqa: B023
+            except ServiceError as error:
+                yield error

@@ -177,8 +177,20 @@ class LimitOnlyWhenARefreshFails(NeverExpires):
             await self.redis.delete(f"p/{product_id}")
 
 
+class OwnClock(Recipe):
+    """time.monotonic() means nothing on another machine."""
+
+    def due(self, entry):
+        return time.monotonic() >= entry["until"]
+
+    async def write(self, product_id, product, seconds):
+        entry = {"product": product, "until": time.monotonic() + seconds}
+        await self.redis.set(f"p/{product_id}", pickle.dumps(entry), ex=self.hard)
+
+
 RIGHT = [Recipe, FreshnessKey]
 WRONG = [
+    ("cached", OwnClock),
     ("cached", DurationForTimestamp),
     ("fresh", KeepsTheDeleted),
     ("no-waiting", RefresherWaits),

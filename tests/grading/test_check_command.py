@@ -9,8 +9,8 @@ import pytest
 from saved import CHECK, IMPORTS, RIGHT, WRONG, save, stampede, with_get
 
 from stampede import exercises
-from stampede.grading.process import Limits
 from stampede.grading.submission import opened
+from stampede.run.watchdog import Limits
 
 EXERCISE = exercises.find("cache-aside")
 

@@ -9,11 +9,12 @@ from saved import CHECK, IMPORTS, RIGHT, save
 
 import stampede
 from stampede import course, exercises
-from stampede.grading import process
-from stampede.grading.inert import PLAYS_OR_DRAWS
-from stampede.grading.process import Limits
-from stampede.grading.reader import Answer
+from stampede.grading.reader import LIMITS
 from stampede.grading.submission import opened
+from stampede.run import supervisor
+from stampede.run.watchdog import Limits
+from stampede.service.packing import Packed
+from stampede.service.stubs import PLAYS_OR_DRAWS
 
 IMPATIENT = Limits(step=0.7, megabytes=400)
 LABS = sorted({exercise.lab for exercise in exercises.in_order()})
@@ -25,7 +26,7 @@ def marked(mark):
 
 
 def reading(file, limits=None):
-    with opened(file, limits or Limits()) as submission:
+    with opened(file, limits or LIMITS) as submission:
         return submission.reading
 
 
@@ -39,8 +40,8 @@ def answer(tmp_path):
 
 
 def mark_of(answer):
-    assert isinstance(answer, Answer), answer
-    return answer.service.unpack().mark
+    assert isinstance(answer, Packed), answer
+    return answer.unpack()[0].mark
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def mark_of(answer):
         'check(cls=ProductService, exercise="cache-aside", only="right", seed=3)',
         "stampede.check('cache-aside', cls=ProductService)",
         'from stampede import check as verify\nverify("cache-aside", ProductService)',
-        'from stampede.grading.cells import check as verify\nverify("cache-aside", ProductService)',
+        'from stampede.checking.cells import check as verify\nverify("cache-aside", ProductService)',
         'import stampede as s\nfor name in ["cache-aside"]:\n    assert s.check(name, ProductService).passed',
         f"%%time\n{CHECK}",
         f"%time {CHECK}",
@@ -93,7 +94,7 @@ breakpoint()
 
 def test_every_public_function_is_known_to_be_harmless_or_inert():
     functions = {name for name in stampede.__all__ if inspect.isfunction(getattr(stampede, name))}
-    assert functions - {"mark"} == set(PLAYS_OR_DRAWS), "name it in grading/inert.py if it plays or draws"
+    assert functions - {"mark"} == set(PLAYS_OR_DRAWS), "name it in service/stubs.py if it plays or draws"
 
 
 def test_later_cells_count_after_errors(tmp_path):
@@ -115,7 +116,7 @@ def test_later_cells_count_after_errors(tmp_path):
 )
 def test_a_fatal_statement_costs_only_the_rest_of_its_cell(tmp_path, statement, cause):
     cell = f"{marked(1)}\n{statement}\nProductService.mark = 2"
-    limits = IMPATIENT if "MB" not in cause else Limits(megabytes=400)
+    limits = IMPATIENT if "MB" not in cause else Limits(step=10, megabytes=400)
     found = reading(save(tmp_path / "lab.ipynb", IMPORTS, cell, CHECK), limits)
     assert mark_of(found.answers["cache-aside"]) == 1
     (note,) = found.notes
@@ -174,26 +175,28 @@ def test_line_ends_encoding_and_name_do_not_matter(tmp_path, encoding):
 def test_each_lab_and_solution_hands_in_a_class_for_each_exercise(lab):
     for folder in ("labs", "solutions"):
         found = reading(course.source() / folder / f"{lab}.ipynb")
-        classes = {name for name, answer in found.answers.items() if isinstance(answer, Answer)}
+        classes = {name for name, answer in found.answers.items() if isinstance(answer, Packed)}
         assert classes == {exercise.name for exercise in exercises.in_order() if exercise.lab == lab}
         assert found.notes == []
 
 
 @pytest.mark.parametrize(("folder", "status"), [("labs", "not attempted"), ("solutions", "passed")])
 def test_the_first_lab_as_it_ships(folder, status):
-    with opened(course.source() / folder / "01-stampede.ipynb", Limits()) as submission:
+    with opened(course.source() / folder / "01-stampede.ipynb") as submission:
         assert submission.check(exercises.find("cache-aside")).status == status
 
 
 @pytest.mark.parametrize("frozen", sorted(Path(__file__).parent.glob("released/*.json")), ids=lambda path: path.stem)
 def test_a_lab_saved_with_an_earlier_release_is_still_checked(frozen, tmp_path):
     """These files are never made again. They end in .json so that no formatter or nbval touches them."""
-    with opened(Path(shutil.copy(frozen, tmp_path / "lab.ipynb")), Limits()) as submission:
+    with opened(Path(shutil.copy(frozen, tmp_path / "lab.ipynb"))) as submission:
         assert submission.reading.notes == []
         assert submission.check(exercises.find("cache-aside")).status == "passed"
 
 
 def test_processes_can_be_started_as_on_windows_and_macos(tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "START_METHOD", "spawn")
-    with opened(save(tmp_path / "lab.ipynb", IMPORTS, RIGHT, CHECK), Limits()) as submission:
+    monkeypatch.setattr(supervisor, "FORKS", False)
+    supervisor.close_hosts()
+    with opened(save(tmp_path / "lab.ipynb", IMPORTS, RIGHT, CHECK)) as submission:
         assert submission.check(exercises.find("cache-aside")).status == "passed"
+    supervisor.close_hosts()

@@ -11,7 +11,6 @@ from saved import CHECK, IMPORTS, RIGHT, WRONG, save, stampede
 from stampede import course, exercises
 from stampede.grading.debugging import TASKS
 from stampede.grading.notebook import code_cells
-from stampede.grading.process import Limits
 from stampede.grading.submission import opened
 
 RELEASED_MUTEX = Path(__file__).parent / "released" / "unsolved" / "02-mutex-0.1.0.json"  # never made again
@@ -33,8 +32,8 @@ def edited(tmp_path, lab, *, in_task="", at_end=""):
 
 
 def judged(file, exercise):
-    with opened(file, Limits()) as submission:
-        return submission.reading.answers[exercise].service.name
+    with opened(file) as submission:
+        return submission.reading.answers[exercise].name
 
 
 def named(name, source=RIGHT):

@@ -2,9 +2,9 @@ import pytest
 from lesson import assert_sliders_work, run_lesson
 
 from stampede import Cancel, CommandRuns, Kill, Pause, Scenario, SlowLink, exercises, recorded, simulate
-from stampede.exercises._kit import Trial
-from stampede.grading.checker import examine
-from stampede.isolation import pack
+from stampede.checking.checker import examine
+from stampede.checking.promises import Trial
+from stampede.service.packing import pack
 
 
 @pytest.fixture(scope="module")

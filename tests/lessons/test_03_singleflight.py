@@ -4,8 +4,8 @@ import pytest
 from lesson import assert_sliders_work, run_lesson
 
 from stampede import Burst, DatabaseFails, Scenario, Silence, SlowDatabase, compare, exercises, recorded, simulate
-from stampede.grading.checker import examine
-from stampede.isolation import pack
+from stampede.checking.checker import examine
+from stampede.service.packing import pack
 
 
 @pytest.fixture(scope="module")

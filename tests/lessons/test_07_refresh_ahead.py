@@ -7,9 +7,9 @@ import pytest
 from lesson import assert_sliders_work, run_lesson
 
 from stampede import Scenario, Silence, SlowDatabase, Traffic, Warm, simulate
+from stampede.checking.checker import examine
 from stampede.exercises import find
-from stampede.grading.checker import examine
-from stampede.isolation import pack
+from stampede.service.packing import pack
 
 
 @pytest.fixture(scope="module")

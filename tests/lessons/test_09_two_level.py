@@ -2,8 +2,8 @@ import pytest
 from lesson import assert_sliders_work, run_lesson
 
 from stampede import Change, Kill, Pause, Scenario, Silence, SlowDatabase, Traffic, Warm, exercises, simulate
-from stampede.grading.checker import examine
-from stampede.isolation import pack
+from stampede.checking.checker import examine
+from stampede.service.packing import pack
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ from redis.asyncio import ConnectionPool
 from redis.exceptions import ConnectionError, MaxConnectionsError
 
 from stampede import exercises, simulate
-from stampede.grading.checker import examine
-from stampede.isolation import pack
+from stampede.checking.checker import examine
+from stampede.service.packing import pack
 
 
 @pytest.fixture(scope="module")

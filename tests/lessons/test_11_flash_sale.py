@@ -5,9 +5,9 @@ from lesson import assert_sliders_work, run_lesson
 
 from stampede import recorded
 from stampede.board import rows, service
+from stampede.checking.checker import examine
 from stampede.exercises.flash_sale import ACTS, EXERCISE
-from stampede.grading.checker import examine
-from stampede.isolation import pack
+from stampede.service.packing import pack
 
 FREE = {"killed worker", "cancelled request"}
 # What each row withstands, besides the two failures that only a defence brings in.

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from stampede.live import programs
+from stampede.live.processes import programs
 
 
 @pytest.hookimpl(tryfirst=True)

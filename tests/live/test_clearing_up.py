@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from live.test_borrowed import schemas
-from stampede.live import programs
-from stampede.live.cache import admin
+from live.test_external_servers import schemas
+from stampede.live.processes import programs
+from stampede.live.redis.cache import admin
 
 pytestmark = pytest.mark.live
 
@@ -59,12 +59,12 @@ def alive(process):
 
 
 def started_in(temp):
-    """The keepers have left the owner's family, but have its environment."""
+    """The supervisors have left the owner's family, but have its environment."""
     found = []
     for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):
-            is_keeper = "".join(process.info["cmdline"] or ()).endswith("keeper.py")
-            if is_keeper and process.environ().get("TMPDIR") == str(temp):
+            is_supervisor = "".join(process.info["cmdline"] or ()).endswith("supervisor.py")
+            if is_supervisor and process.environ().get("TMPDIR") == str(temp):
                 found += [process, *process.children(recursive=True)]
     return found
 
@@ -111,7 +111,7 @@ def test_nothing_is_left_of_our_own_servers(ending, temp, tmp_path):
     assert {"redis-server", "postgres"} <= end_a_run(ending, temp, tmp_path)
 
 
-def test_a_restart_leaves_nothing_on_borrowed_servers(servers, temp, tmp_path):
+def test_a_restart_leaves_nothing_on_external_servers(servers, temp, tmp_path):
     redis, before = admin(servers.cache.url), schemas(servers.postgres_url)
     redis.flushall()
     urls = {programs.REDIS_URL: servers.cache.url, programs.POSTGRES_URL: servers.postgres_url}

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stampede import Burst, Scenario, mark, simulate
-from stampede.client import pool_options
-from stampede.sim import gaps
+from stampede.service.client import pool_options
+from stampede.sim.redis import gaps
 
 EVENTS = "notify-keyspace-events"
 SCRIPTS = [

@@ -10,7 +10,7 @@ from redis.exceptions import RedisClusterException
 
 from stampede import Burst, Flush, RedisHangs, Scenario, StampedeError, simulate
 from stampede.live.failover import Cluster, Crash, CutReplication, KillPrimary, Sentinel, Servers, Single, Snapshot
-from stampede.live.yard import HOST, Yard
+from stampede.live.processes.scope import HOST, ProcessScope
 
 live = pytest.mark.live("redis-sentinel")
 
@@ -60,10 +60,10 @@ def test_a_cluster_by_hand():
                 await client.publish("changed", 1, target_nodes=client.get_primaries()[1])
                 assert (await inbox.get_message(timeout=30))["data"] == b"1"
 
-    with Cluster() as setup, Yard() as yard:
+    with Cluster() as setup, ProcessScope() as scope:
         nodes = setup.nodes
         assert_private(setup, 12)
-        dial = setup.prepare(yard)
+        dial = setup.prepare(scope)
         asyncio.run(keys_in_different_slots(dial))
         assert setup.size() == (2, 20)
         assert [setup.primary(Cluster.shard_of(f"product:{n}")).get(f"product:{n}") for n in (1, 2)] == [b"1", b"2"]
@@ -94,11 +94,11 @@ def test_a_cluster_by_hand():
 
 @live
 def test_a_run_starts_empty_and_on_new_nodes_after_a_fault():
-    with Single("aof") as setup, Yard() as yard:
+    with Single("aof") as setup, ProcessScope() as scope:
         assert_private(setup, 1)
         [first] = setup.nodes
         first.client.set("key", 1)
-        setup.prepare(yard)
+        setup.prepare(scope)
         assert (setup.nodes, setup.size()) == ([first], (0, 0))
 
         first.client.set("key", 1)
@@ -110,7 +110,7 @@ def test_a_run_starts_empty_and_on_new_nodes_after_a_fault():
         setup.end(crashes[1])
         assert setup.restarts == [(1, 1)]
 
-        setup.prepare(yard)
+        setup.prepare(scope)
         [second] = setup.nodes
         assert not psutil.pid_exists(first.process.pid)
         assert (setup.restarts, setup.size()) == ([], (0, 0))

@@ -31,7 +31,7 @@ from stampede import (
     Warm,
     simulate,
 )
-from stampede.live.cache import admin
+from stampede.live.redis.cache import admin
 
 pytestmark = pytest.mark.live
 

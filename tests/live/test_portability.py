@@ -8,8 +8,8 @@ import pytest
 from lesson import ROOT
 from packaging.specifiers import SpecifierSet
 
-from stampede.live import postgres
 from stampede.live.failover import Cluster, Sentinel
+from stampede.live.postgres import server as postgres
 
 NODE = "3c3a0c74aae0b56170ccb03a76b60cfe7dc1912e"
 

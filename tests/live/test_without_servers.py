@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 from stampede import Burst, Kill, Mix, QueryStarts, Scenario, StampedeError, Unknown, Warm, course, simulate
 from stampede.cli import main
-from stampede.live import programs, recordings
+from stampede.live import recordings
+from stampede.live.processes import programs
 from stampede.live.recordings import MODE, live_or_recorded, recorded
 
 

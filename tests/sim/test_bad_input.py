@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import re
+import subprocess
 import sys
 import threading
 import time
@@ -14,8 +16,10 @@ from services import running
 
 import stampede as s
 from stampede import Burst, Scenario, StampedeError, Traffic, sim, simulate
-from stampede.isolation import pack
-from stampede.live.redis_faults import KillPrimary
+from stampede.live.redis.faults import KillPrimary
+from stampede.run.watchdog import Limits
+from stampede.scenario.faults import Instant
+from stampede.service.packing import pack
 
 FEW = Scenario([Burst(8)], max_steps=20_000)
 
@@ -24,10 +28,6 @@ FEW = Scenario([Burst(8)], max_steps=20_000)
 def the_next_run_is_unharmed():
     yield
     assert simulate(Plain, Scenario([Traffic(100, 0.1)])).problems == []
-    for thread in threading.enumerate():
-        if thread.name == "simulation":
-            thread.join(5)
-            assert not thread.is_alive()
 
 
 class NoGet:
@@ -60,6 +60,72 @@ class EndlessStart(Plain):
 class ReturnsACoroutine(Plain):
     async def get(self, product_id):
         return self.db.fetch(product_id)
+
+
+class ReturnsAShield(Plain):
+    async def load(self, product_id):
+        return asyncio.shield(asyncio.create_task(super().load(product_id)))
+
+
+class ReturnsATaskLate(Plain):
+    async def load(self, product_id):
+        for _ in range(3000):
+            await asyncio.sleep(0.001)
+        task = asyncio.create_task(super().load(product_id))
+        return task
+
+
+class CallsBackOnACoroutine(Plain):
+    async def load(self, product_id):
+        flight = super().load(product_id)
+        flight.add_done_callback(print)
+
+
+class SharesACoroutine(Plain):
+    flight = None
+
+    async def load(self, product_id):
+        self.flight = self.flight or super().load(product_id)
+        return await self.flight
+
+
+class ShieldsASharedCoroutine(SharesACoroutine):
+    async def load(self, product_id):
+        self.flight = self.flight or Plain.load(self, product_id)
+        return await asyncio.shield(self.flight)
+
+
+class DropsARefresh(Plain):
+    async def start(self):
+        self.load(1)
+
+
+async def starts_a_thread(redis, db):
+    with contextlib.suppress(BaseException):
+        threading.Thread(target=print).start()
+
+
+async def uses_a_thread(redis, db):
+    await asyncio.to_thread(print)
+
+
+async def starts_a_process(redis, db):
+    subprocess.run([sys.executable, "-c", ""])
+
+
+async def hoards(redis, db):
+    hoard = []
+    while True:
+        hoard.append(b"x" * 2**24)
+        await asyncio.sleep(0)
+
+
+async def backtracks(redis, db):
+    re.match("(a+)+b", "a" * 99)
+
+
+async def waits_on_a_real_lock(redis, db):
+    threading.Event().wait()
 
 
 async def drops_a_write(redis, db):
@@ -118,6 +184,18 @@ async def deadlocks(redis, db):
         (BadStart, "KeyError: 'oops'", 'raise KeyError("oops")'),
         (EndlessStart, "create_task", "await asyncio.sleep(1)"),
         (ReturnsACoroutine, "without `await`", "return self.db.fetch(product_id)"),
+        (ReturnsAShield, "Write `return await", "return asyncio.shield("),
+        (ReturnsATaskLate, "Write `return await", "return task"),
+        (CallsBackOnACoroutine, "Pass the call to `asyncio.create_task", "flight = super().load(product_id)"),
+        (SharesACoroutine, "asyncio.create_task", "return await self.flight"),
+        (ShieldsASharedCoroutine, "asyncio.create_task", "await asyncio.shield(self.flight)"),
+        (DropsARefresh, "or pass it to `asyncio.create_task", "self.load(1)"),
+        (running(starts_a_thread), "no threads", "threading.Thread(target=print).start()"),
+        (running(uses_a_thread), "no threads", "await asyncio.to_thread(print)"),
+        (running(starts_a_process), "starts a process", "subprocess.run("),
+        (running(hoards), "more than 500 MB", "in hoards, line"),
+        (running(backtracks), "endless loop", "re.match(" if sys.platform != "win32" else ""),
+        (running(waits_on_a_real_lock), "blocking call", "threading.Event().wait()"),
         (running(drops_a_write), "without `await`", 'redis.set("k", 1)'),
         (running(parses_a_coroutine), "without `await`", 'cached = redis.get("k")'),
         (running(drops_a_sleep), "without `await`", "asyncio.sleep(1)"),
@@ -129,7 +207,8 @@ async def deadlocks(redis, db):
         (running(deadlocks), "Deadlock", "async with lock, lock"),
     ],
 )
-def test_a_broken_class_is_named_with_its_line(cls, cause, line):
+def test_a_broken_class_is_named_with_its_line(cls, cause, line, monkeypatch):
+    monkeypatch.setattr(sim, "LIMITS", Limits(step=1, megabytes=500))
     scenario = FEW if cause == "no pause" else Scenario([Traffic(100, 0.1)])
     with pytest.raises(StampedeError) as raised:
         simulate(cls, scenario)
@@ -176,6 +255,37 @@ def test_an_exception_in_a_background_task_is_shown_too(end):
     assert "end()" in trace.problems[0].text
 
 
+def test_a_retry_loop_that_swallows_its_cancellation_gets_a_short_story(capfd):
+    async def retries(redis, db):
+        while True:
+            try:
+                await redis.get("k")
+                return
+            except:  # noqa: E722
+                pass
+
+    scenario = Scenario([Burst(20)], faults=[s.RedisHangs()], timeout=1)
+    assert simulate(running(retries), scenario).outcomes == {"timed out": 20}
+    told = capfd.readouterr().err
+    assert 'await redis.get("k")' in told and len(told.splitlines()) <= 4
+
+
+def test_a_subclass_of_a_fault_or_an_event_plays_as_its_base():
+    class Deploy(s.Flush):
+        label = "deploy"
+
+    class Loaded(s.QueryEnds):
+        pass
+
+    deploy = Deploy(at=Loaded(delay=0.5))
+    trace = simulate(Plain, Scenario([s.Poll(1, 2)], faults=[deploy]))
+    assert trace.db_queries == 2 and trace.incidents[0].fault is deploy
+
+
+class Earthquake(Instant):
+    label = "earthquake"
+
+
 def test_an_interrupt_ends_the_run_even_in_an_endless_loop():
     def interrupt(done):
         raise KeyboardInterrupt
@@ -209,6 +319,7 @@ def test_an_interrupt_ends_the_run_even_in_an_endless_loop():
         (lambda: s.Flush(at=s.QueryStarts), "event such as"),
         (lambda: s.Pause(at=2, until=1, worker=0), "ends before it begins"),
         (lambda: simulate(Plain, Scenario([], faults=[KillPrimary(at=1)])), "needs real servers"),
+        (lambda: simulate(Plain, Scenario([], faults=[Earthquake(at=1)])), "Earthquake .* none of the faults"),
         (lambda: simulate(FEW, Plain), "the class and then a scenario"),
     ],
 )

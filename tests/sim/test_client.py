@@ -1,8 +1,6 @@
 """All of redis-py's client works in a simulation, and none of it opens a socket."""
 
 import asyncio
-import socket
-import threading
 import time
 
 import pytest
@@ -11,14 +9,8 @@ from redis import exceptions
 from redis.asyncio import Redis
 from services import marks, play
 
-from stampede import Burst, RedisHangs, RedisRefuses, Scenario, Silence, mark, simulate
-from stampede.sim import guard
-from stampede.sim.session import Session
-
-
-@pytest.fixture(autouse=True)
-def no_sockets(monkeypatch):
-    monkeypatch.setattr(socket, "socket", lambda *args, **options: pytest.fail("a socket was opened"))
+from stampede import Burst, RedisHangs, RedisRefuses, Scenario, Silence, mark, sim, simulate
+from stampede.run.watchdog import Limits
 
 
 def test_a_get_sees_every_kind_of_write_and_the_expiry():
@@ -62,18 +54,12 @@ def test_a_thousand_commands_at_once_are_not_refused_by_the_pool():
 
 
 def test_a_long_pipeline_is_not_taken_for_an_endless_loop(monkeypatch):
-    def slowly(self, fields):
-        threading.Event().wait(0.02)
-        run(self, fields)
-
-    run = Session.run
-    monkeypatch.setattr(Session, "run", slowly)
-    monkeypatch.setattr(guard, "IDLE_GLANCES", 20)
+    monkeypatch.setattr(sim, "LIMITS", Limits(step=0.5))
 
     async def body(redis, db):
-        pipe = redis.pipeline()
-        for bit in range(80):
-            pipe.setbit("bits", bit, 1)
+        pipe = redis.pipeline(transaction=False)
+        for _ in range(100):
+            pipe.eval("for n = 1, 3e6 do end", 0)
         await pipe.execute()
 
     assert play(body).ok == 1
@@ -174,14 +160,6 @@ def test_a_library_can_build_its_own_client_on_the_pool():
     async def body(redis, db):
         await Redis(connection_pool=redis.connection_pool).set("k", "v")
         assert await redis.get("k") == b"v"
-
-    play(body)
-
-
-def test_a_client_of_ones_own_is_refused():
-    async def body(redis, db):
-        with pytest.raises(exceptions.ConnectionError, match="opens no socket"):
-            await Redis(unix_socket_path="nowhere", retry=None).ping()
 
     play(body)
 

@@ -4,16 +4,20 @@ import asyncio
 import contextvars
 import datetime
 import functools
+import inspect
 import itertools
 import os
+import pickle
 import random
 import secrets
+import socket
 import subprocess
 import sys
 import threading
 import time
 import uuid
 import weakref
+from os import getpid
 from random import random as imported_random
 
 import pytest
@@ -75,19 +79,49 @@ def test_every_clock_is_virtual():
     play(body, timeout=4000)
 
 
-def test_a_module_imported_during_a_run_keeps_no_virtual_clock(tmp_path, monkeypatch):
-    (tmp_path / "latecomer.py").write_text("from time import time\nclass Timer:\n    clock = time\n")
-    monkeypatch.syspath_prepend(tmp_path)
-
+def test_the_calendar_is_virtual_too():
     async def body(redis, db):
-        import latecomer
+        mark(
+            (time.gmtime()[:5], time.localtime()[:5], time.strftime("%F %R"), time.ctime(), str(datetime.date.today()))
+        )
 
-        mark(latecomer.Timer().clock())
+    minute = (2027, 1, 15, 8, 16)
+    assert marks(play(body)) == [(minute, minute, "2027-01-15 08:16", "Fri Jan 15 08:16:40 2027", "2027-01-15")]
 
-    (virtual,) = marks(play(body))
-    real = sys.modules.pop("latecomer").Timer().clock()
-    assert real == pytest.approx(time.time.__wrapped__(), abs=60)
-    assert virtual == pytest.approx(1_800_001_000)
+
+def test_each_worker_has_its_own_process_id_host_name_and_monotonic_clock():
+    async def body(redis, db):
+        assert time.monotonic() == asyncio.get_running_loop().time()
+        mark((time.time(), os.getpid(), getpid(), socket.gethostname(), round(time.monotonic(), -3)))
+
+    assert [len(set(column)) for column in zip(*marks(play(body, 4)), strict=True)] == [1, 4, 4, 4, 4]
+
+
+def test_workers_that_seed_the_dice_alike_throw_alike():
+    async def body(redis, db):
+        random.seed(7)
+        await asyncio.sleep(1)
+        mark(random.random())
+
+    assert marks(play(body, 4)) == [random.Random(7).random()] * 4
+
+
+def test_the_caller_is_not_patched_and_its_dice_do_not_reach_a_run():
+    async def body(redis, db):
+        for _ in range(2000):
+            await asyncio.sleep(random.random() / 1000)
+
+    def throw():
+        while not over.wait(0.001):
+            random.random()
+
+    alone, over = play(body).end, threading.Event()
+    threading.Thread(target=throw).start()
+    try:
+        assert play(body).end == alone
+    finally:
+        over.set()
+    assert all(map(inspect.isbuiltin, (pickle.loads(pickle.dumps(time.time)), os.urandom, datetime.datetime.now)))
 
 
 def test_the_dice_follow_the_seed_differ_between_workers_and_are_put_back():

@@ -77,9 +77,10 @@ def test_a_get_follows_swapdb():
     play(body)
 
 
-def test_wait_takes_its_whole_timeout():
+def test_setex_and_wait_take_their_whole_time():
     async def body(redis, db):
-        await redis.set("k", "v", ex=2)
+        await asyncio.sleep(0.5)
+        await redis.execute_command("SETEX", "k", 2, "v")
         assert await redis.wait(1, 300) == 0
         assert await redis.pttl("k") == pytest.approx(1700, abs=10)
 

@@ -1,18 +1,19 @@
 """The scoreboard: the course's own solutions, real libraries and anybody's class, against every failure."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from .. import exercises
-from ..errors import ServiceError, StampedeError, require_id
+from ..errors import StampedeError, require_id
 from ..grading.solutions import solution
-from ..play import servers_for, simulate
-from ..service import require_service
+from ..play import play_all, simulate
+from ..run.progress import watcher
+from ..service.interface import Service
+from ..service.packing import pack
 from ..trace import Trace
-from ..watching import Progress, Watcher, watcher
-from .failures import FAILURES, Failure, find
+from .failures import FAILURES, find
 from .libraries import LIBRARIES
 from .picture import Board
 from .scores import Score, score
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ..live.servers import Servers
 
 __all__ = ["FAILURES", "Board", "play", "rows", "scoreboard", "service"]
+
+_known: dict[int, dict[tuple[str, str], Score]] = defaultdict(dict)  # the course's own simulated cells, by seed
 
 
 def rows() -> list[str]:
@@ -36,7 +39,7 @@ def service(row: str) -> type:
 
 
 def scoreboard(
-    services: Mapping[str, type] | None = None,
+    services: Mapping[str, type | Service] | None = None,
     *,
     beside: Sequence[str] | None = None,
     failures: Sequence[str] | None = None,
@@ -53,59 +56,23 @@ def scoreboard(
     if isinstance(beside, str) or isinstance(failures, str):
         raise StampedeError('beside and failures are lists of names, as in beside=["mutex"], failures=["hot key"].')
     require_id("seed", seed)
-    for cls in services.values():
-        require_service(cls)
     columns = FAILURES if failures is None else [find(name) for name in failures]
-    ours = {row: service(row) for row in (beside if beside is not None else () if live else rows())}
-    theirs = {f"{name} (yours)" if name in ours else name: cls for name, cls in services.items()}
+    ours = {row: pack(service(row)) for row in (beside if beside is not None else () if live else rows())}
+    theirs = {f"{name} (yours)" if name in ours else name: pack(cls) for name, cls in services.items()}
     if not (columns and (ours or theirs)):
         raise StampedeError("This board would be empty. Give it at least one service and one failure.")
 
-    scores: dict[str, dict[str, Score]] = {row: {} for row in ours | theirs}
-    cells = [(row, cls, failure) for row, cls in (ours | theirs).items() for failure in columns]
-    running = servers_for(live).running() if live else nullcontext()
-    with running as servers, watcher.get().progress("scoreboard") as progress:
-        for done, (row, cls, failure) in enumerate(cells):
-            with _as_one_step(progress, done / len(cells)):
-                if row in ours and not live:
-                    scores[row][failure.name] = _remembered(row, failure.name, seed)
-                else:
-                    scores[row][failure.name] = _score(cls, failure, seed, servers or False)
-    return Board(scores, yours=list(theirs))
+    scores = {} if live else {cell: known for cell, known in _known[seed].items() if cell[0] in ours}
+    cells = [(row, cls, f) for row, cls in (ours | theirs).items() for f in columns if (row, f.name) not in scores]
+    runs = [(cls, failure.scenario.but(seed=seed)) for _, cls, failure in cells]
+    with watcher.get().progress("scoreboard") as progress, closing(play_all(runs, live, progress)) as results:
+        for (row, _, failure), result in zip(cells, results, strict=True):
+            scores[row, failure.name] = score(failure, result)
+            if row in ours and not live:
+                _known[seed][row, failure.name] = scores[row, failure.name]
+    return Board({row: {f.name: scores[row, f.name] for f in columns} for row in ours | theirs}, yours=list(theirs))
 
 
 def play(cls: type, failure: str, *, seed: int = 0, live: "bool | Servers" = False) -> Trace:
     """The run behind one cell, to chart or to draw as a timeline."""
     return simulate(cls, find(failure).scenario.but(seed=seed), live=live, quiet=True)
-
-
-def _score(cls: type, failure: Failure, seed: int, live: "bool | Servers") -> Score:
-    try:
-        return score(failure, play(cls, failure.name, seed=seed, live=live))
-    except ServiceError as error:
-        return Score("halted", "halted", None, str(error))
-
-
-@cache
-def _remembered(row: str, failure: str, seed: int) -> Score:
-    return _score(service(row), find(failure), seed, False)
-
-
-@contextmanager
-def _as_one_step(progress: Progress, done: float) -> Iterator[None]:
-    """A run within reports to the board's progress bar. It prints nothing, since the board's notes tell it all."""
-
-    class Step(Watcher):
-        @contextmanager
-        def progress(self, name: str) -> Iterator[Progress]:
-            yield lambda _: progress(done)
-
-        def tell(self, text: str) -> None:
-            pass
-
-    progress(done)
-    token = watcher.set(Step())
-    try:
-        yield
-    finally:
-        watcher.reset(token)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import StampedeError
-from ..faults import Cancel, Change, Flush, Kill, QueryStarts, RedisRefuses, SlowDatabase
-from ..keys import Unknown
-from ..phases import Burst, Phase, Poll, Silence, Traffic, Warm
 from ..scenario import Scenario
+from ..scenario.faults import Cancel, Change, Flush, Kill, QueryStarts, RedisRefuses, SlowDatabase
+from ..scenario.keys import Unknown
+from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic, Warm
 
 UNITS = {"queries": "queries", "at_once": "at once", "unanswered": "unanswered", "stale_s": "stale, s"}
 

@@ -12,6 +12,8 @@ import aiocache
 import cashews
 from redis.asyncio import Redis
 
+PER_WORKER = True  # unlike the rest of the course, each simulated worker imports this module for itself
+
 # Both log a traceback for each command that fails, and the board makes hundreds fail.
 for _library in ("cashews", "aiocache"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)

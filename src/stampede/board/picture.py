@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tabulate import tabulate
 
 from ..errors import StampedeError
-from ..problems import plural
+from ..trace.problems import plural
 from ..view.picture import WIDTH, Picture, show, title_room
 from ..view.style import COLOURS
 from .failures import Failure, find

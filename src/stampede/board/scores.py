@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from ..problems import plural
+from ..errors import ServiceError
 from ..trace import Trace
+from ..trace.problems import plural
 from .failures import Failure
 
-Verdict = Literal["held", "broke", "untested", "halted"]
+Rating = Literal["held", "broke", "untested", "halted"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Score:
-    verdict: Verdict
+    verdict: Rating
     headline: str  # the figure that decided it
     figures: Figures | None  # None if the run was halted
     note: str = ""  # why it was halted or untested, or the first traceback
@@ -52,8 +53,13 @@ class Score:
     def held(self) -> bool:
         return self.verdict == "held"
 
+    def __bool__(self) -> bool:
+        return self.held
 
-def score(failure: Failure, trace: Trace) -> Score:
+
+def score(failure: Failure, trace: Trace | ServiceError) -> Score:
+    if isinstance(trace, ServiceError):
+        return Score("halted", "halted", None, str(trace))
     figures = Figures.of(trace)
     verdict, headline = _judge(failure, figures)
     if verdict == "untested":
@@ -63,7 +69,7 @@ def score(failure: Failure, trace: Trace) -> Score:
     return Score(verdict, headline, figures, note, trace.warning)
 
 
-def _judge(failure: Failure, figures: Figures) -> tuple[Verdict, str]:
+def _judge(failure: Failure, figures: Figures) -> tuple[Rating, str]:
     figure = getattr(figures, failure.figure)
     headline = f"{figure:,}" if isinstance(figure, int) else f"{figure:.1f}"
     if figure > failure.limit:

@@ -5,13 +5,13 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..checking.promises import fate
+from ..checking.wording import WIDTH
 from ..errors import ScenarioError, StampedeError
-from ..exercises._kit import fate
-from ..grading.wording import WIDTH
 from ..play import simulate
-from ..problems import plural
 from ..scenario import Scenario
 from ..trace import Request, Trace
+from ..trace.problems import plural
 from ..view.listing import Listing
 from . import mended, suspects
 

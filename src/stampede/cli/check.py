@@ -4,18 +4,19 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 import textwrap
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 from tqdm import tqdm
 
 from .. import exercises
+from ..checking import wording
 from ..errors import StampedeError
-from ..grading import wording
-from ..grading.process import Limits
 from ..grading.submission import Result, opened
-from ..watching import progress_is_off
+from ..run.progress import progress_is_off
 
 
 @click.command()
@@ -38,7 +39,8 @@ def check(exercise: str, file: Path, only: str | None, seed: int, prints: bool, 
         tqdm(
             bar_format="Checking... {elapsed}", delay=3, leave=False, disable=progress_is_off() or prints or None
         ) as clock,
-        opened(file, Limits(), clock.update) as submission,
+        opened(file, progress=clock.update) as submission,
+        redirect_stdout(sys.stderr),
     ):
         result = submission.check(found, only=only, seed=seed, prints=prints)
     notes, ignored = submission.reading.notes, submission.reading.ignored.get(exercise)

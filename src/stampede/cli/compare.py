@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..service import load_service
+from ..sim import load_service
 from .run import may_be_live
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import click
 from tabulate import tabulate
 
-from ..live import programs
+from ..live.processes import programs
 
 _USES = {
     "redis-server": "live runs",

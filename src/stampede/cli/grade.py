@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,11 +11,12 @@ from tabulate import tabulate
 
 from .. import exercises
 from ..errors import StampedeError
-from ..grading.gradebook import JOBS, assess, is_hidden, is_notebook, notebooks_in
+from ..grading.gradebook import assess, is_hidden, is_notebook, notebooks_in
 from ..grading.labs import find_lab
-from ..grading.process import Limits
+from ..grading.reader import LIMITS
 from ..grading.submission import Result
-from ..problems import plural
+from ..run.supervisor import CORES
+from ..trace.problems import plural
 
 Marks = Mapping[str, Sequence[Result]]
 COLUMNS = ["student", "exercise", "status", "kept", "promises", "broken", "file", "message", "class"]
@@ -26,9 +28,9 @@ COLUMNS = ["student", "exercise", "status", "kept", "promises", "broken", "file"
     "--csv", "sheet", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Write a CSV file."
 )
 @click.option("--lab", "labs", multiple=True, help="Grade this lab; may be repeated.  [default: all handed in]")
-@click.option("--jobs", type=click.IntRange(1), default=JOBS, help="Notebooks graded at once.")
-@click.option("--timeout", type=click.IntRange(1), default=Limits.seconds, help="Seconds for one notebook or check.")
-@click.option("--memory", type=click.IntRange(200), default=Limits.megabytes, help="Megabytes for one notebook.")
+@click.option("--jobs", type=click.IntRange(1), default=CORES, help="Notebooks graded at once.")
+@click.option("--timeout", type=click.IntRange(1), default=LIMITS.seconds, help="Seconds for one notebook or promise.")
+@click.option("--memory", type=click.IntRange(200), default=LIMITS.megabytes, help="Megabytes for one notebook.")
 def grade(folder: Path, sheet: Path | None, labs: tuple[str, ...], jobs: int, timeout: int, memory: int) -> None:
     """Check FOLDER/<student>/*.ipynb and FOLDER/<student>.ipynb.
 
@@ -38,7 +40,7 @@ def grade(folder: Path, sheet: Path | None, labs: tuple[str, ...], jobs: int, ti
         raise StampedeError(f"Cannot write {sheet}. Name a .csv file in a folder that exists.")
     chosen = set(map(find_lab, labs))
     wanted = [exercise for exercise in exercises.in_order() if exercise.lab in chosen] or None
-    marks = assess(_students(folder), wanted, Limits(seconds=timeout, megabytes=memory), jobs)
+    marks = assess(_students(folder), wanted, replace(LIMITS, seconds=timeout, megabytes=memory), jobs)
     if not any(marks.values()):
         raise StampedeError(f"No notebook in {folder} can be read as a lab. To see why for each, name one with --lab.")
     try:

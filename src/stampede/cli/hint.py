@@ -3,7 +3,7 @@
 import click
 
 from .. import exercises
-from ..grading import wording
+from ..checking import wording
 
 
 @click.command()

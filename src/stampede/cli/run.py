@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..phases import Traffic
 from ..play import simulate
 from ..scenario import Scenario
-from ..service import load_service
+from ..scenario.phases import Traffic
+from ..sim import load_service
 
 if TYPE_CHECKING:
     from ..live.servers import Servers

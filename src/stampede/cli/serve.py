@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..scenario import Scenario
-from ..service import load_service
+from ..sim import load_service
 from .run import own_servers
 
 

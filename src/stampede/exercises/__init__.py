@@ -3,8 +3,8 @@
 import importlib
 import pkgutil
 
+from ..checking.promises import Exercise
 from ..errors import StampedeError
-from ._kit import Exercise
 
 
 def names() -> list[str]:

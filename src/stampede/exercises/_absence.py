@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..faults import Ask
+from ..checking.promises import Promise, Trial
+from ..scenario.faults import Ask
 from ..trace import Request
 from ._basics import fresh
 from ._changes import asks_after
-from ._kit import Promise, Trial
 
 GRACE = 0.01  # seconds after on_change, in which a message reaches the other workers
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..faults import Change, DatabaseFails
-from ..phases import Burst, Phase, Poll, Silence
+from ..checking.promises import Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import Change, DatabaseFails
+from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Query, Request
-from ._kit import Promise, Trial, fate
 
 ABSENT = 987_654_321
 

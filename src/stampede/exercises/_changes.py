@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from ..faults import Ask, Change, ChangeReturns, SlowLink
+from ..checking.promises import Trial
+from ..scenario.faults import Ask, Change, ChangeReturns, SlowLink
 from ..trace import Incident, Request, Trace
-from ._kit import Trial
 
 _INSTANT = 1e-6
 

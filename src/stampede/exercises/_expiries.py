@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
-from ..faults import Ask
-from ..phases import Poll, Silence
+from ..checking.promises import Trial
 from ..scenario import Scenario
+from ..scenario.faults import Ask
+from ..scenario.phases import Poll, Silence
 from ..trace import Query
-from ._kit import Trial
 
 WINDOW = 0.1  # seconds; also how closely an expiry is measured
 

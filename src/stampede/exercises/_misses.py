@@ -1,7 +1,7 @@
 """Traffic that no cache can answer, for the exercises that guard the database itself."""
 
-from ..faults import Cancel
-from ..phases import Poll
+from ..scenario.faults import Cancel
+from ..scenario.phases import Poll
 
 PRODUCTS = 10_000  # enough for no scenario to ask twice
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..faults import CommandRuns, DatabaseFails
-from ..phases import Burst
+from ..checking.promises import Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import CommandRuns, DatabaseFails
+from ..scenario.phases import Burst
 from ..trace import Trace
 from ._basics import ABSENT, expect_no_denial, right
-from ._kit import Promise, Trial
 
 SLOW_QUERY = 0.8  # seconds
 MOST_COMMANDS = 30  # a load takes fewer; a worker that sends more is polling

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from random import Random
 
-from ..faults import Ask, Change, Fault, Flush
-from ..keys import Unknown
-from ..phases import Burst, Phase, Poll, Silence, Traffic
+from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import Ask, Change, Fault, Flush
+from ..scenario.keys import Unknown
+from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 from ..trace import Command
 from ._absence import GRACE, ask_everywhere, expect_changes_return, expect_products, fresh_products
 from ._basics import cached, right
-from ._kit import Exercise, Promise, Trial
 
 # Every run builds a filter on every worker, so where the catalogue's size does not matter it is small.
 FEW = 24

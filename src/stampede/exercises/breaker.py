@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 
-from ..faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
-from ..phases import Phase, Silence, Warm
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
+from ..scenario.phases import Phase, Silence, Warm
 from ..trace import Query, Trace
 from ._basics import cached, fresh, right
-from ._kit import Exercise, Promise, Trial, fate
 from ._misses import PRODUCTS, misses, shoppers_leave
 
 RATE = 120  # misses a second

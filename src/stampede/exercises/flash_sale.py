@@ -2,18 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
-from ..errors import ServiceError
-from ..faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
-from ..isolation import Packed
-from ..keys import Mix, Unknown, Zipf
-from ..phases import Traffic
-from ..problems import plural
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
+from ..scenario.keys import Mix, Unknown, Zipf
+from ..scenario.phases import Traffic
 from ..trace import Trace
+from ..trace.problems import plural
 from ._basics import cached, fresh, right
-from ._kit import Exercise, Promise, Trial, fate
 
 PRODUCTS = 500
 KETTLE, DELETED = 1, 9
@@ -81,36 +78,8 @@ STORY = (
 )
 
 
-@dataclass
-class _Played:
-    service: Packed
-    seed: int
-    result: Trace | ServiceError
-    judged: set[str] = field(default_factory=set)
-
-
-_latest: list[_Played] = []  # one at the most, since a sale's trace takes tens of megabytes
-
-
-def _sale(trial: Trial, promise: str) -> Trace:
-    """A promise that has judged the latest run gets a new one, so that `replay` shows the class's prints."""
-    if not any((p.service, p.seed) == (trial.service, trial.seed) and promise not in p.judged for p in _latest):
-        _latest.clear()
-        try:
-            _latest.append(_Played(trial.service, trial.seed, trial.play(STORY, SALE)))
-        except ServiceError as error:
-            _latest.append(_Played(trial.service, trial.seed, error))
-    (played,) = _latest
-    played.judged.add(promise)
-    trial.story = STORY
-    if isinstance(played.result, ServiceError):
-        raise played.result
-    trial.trace = played.result
-    return played.result
-
-
 def _promise(name: str, statement: str, judge: Callable[[Trial, Trace], None], *hints: str) -> Promise:
-    return Promise(name, statement, lambda trial: judge(trial, _sale(trial, name)), hints, seeds=1)
+    return Promise(name, statement, lambda trial: judge(trial, trial.play(STORY, SALE, shared=True)), hints, 1, "sale")
 
 
 def _act(time: float) -> str:

@@ -1,11 +1,11 @@
 """Products that were loaded together do not expire together."""
 
-from ..faults import Ask
-from ..phases import Burst, Phase, Silence
+from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import Ask
+from ..scenario.phases import Burst, Phase, Silence
 from ._basics import cached, fresh, right
 from ._expiries import expect_spread, first_of_each, reloads
-from ._kit import Exercise, Promise, Trial
 
 PRODUCTS = 1_000
 # The silence outlasts whatever start() or an earlier load has cached.

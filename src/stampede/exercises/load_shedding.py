@@ -1,11 +1,11 @@
 """Send the database no more than it can answer in time, and refuse the rest at once."""
 
-from ..faults import DatabaseFails, Flush
-from ..phases import Silence, Traffic, Warm
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import DatabaseFails, Flush
+from ..scenario.phases import Silence, Traffic, Warm
 from ..trace import Trace
 from ._basics import cached, fresh, right
-from ._kit import Exercise, Promise, Trial, fate
 from ._misses import PRODUCTS, misses, shoppers_leave
 
 KEYS = 2_000

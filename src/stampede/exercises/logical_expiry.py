@@ -3,12 +3,22 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from ..faults import Change, CommandRuns, DatabaseFails, Event, Fault, Kill, QueryStarts, SlowDatabase, SlowLink
-from ..phases import Poll, Silence, Warm
+from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import (
+    Change,
+    CommandRuns,
+    DatabaseFails,
+    Event,
+    Fault,
+    Kill,
+    QueryStarts,
+    SlowDatabase,
+    SlowLink,
+)
+from ..scenario.phases import Poll, Silence, Warm
 from ..trace import Query, Trace
 from ._basics import cached, fresh, right
-from ._kit import Exercise, Promise, Trial
 
 FRESH = 40
 REPLACED_WITHIN = 6

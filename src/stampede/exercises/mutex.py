@@ -2,7 +2,9 @@
 
 from itertools import pairwise
 
-from ..faults import (
+from ..checking.promises import Exercise, Promise, Trial
+from ..scenario import Scenario
+from ..scenario.faults import (
     Ask,
     Cancel,
     CommandRuns,
@@ -15,12 +17,10 @@ from ..faults import (
     SlowDatabase,
     SlowLink,
 )
-from ..phases import Burst, Phase, Poll, Silence
-from ..problems import plural
-from ..scenario import Scenario
+from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Trace
+from ..trace.problems import plural
 from ._basics import cached, fresh
-from ._kit import Exercise, Promise, Trial
 from ._waiting import SLOW_QUERY, each_command, independent, right_for_waiters
 
 TAKEOVER = 6  # seconds, by which any lease that keeps the promises has run out

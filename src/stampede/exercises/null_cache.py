@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from ..faults import Cancel, Change, DatabaseFails, Fault, QueryStarts
-from ..phases import Burst, Poll, Silence
-from ..problems import plural
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import Cancel, Change, DatabaseFails, Fault, QueryStarts
+from ..scenario.phases import Burst, Poll, Silence
 from ..trace import Query
+from ..trace.problems import plural
 from ._absence import ask_everywhere, expect_changes_return, expect_products, fresh_products
 from ._basics import ABSENT, cached, right
-from ._kit import Exercise, Promise, Trial, fate
 
 NEW = 5_000
 CACHED = cached()

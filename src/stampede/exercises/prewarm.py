@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ..faults import DatabaseFails
-from ..phases import Burst, Phase, Poll, Silence
-from ..problems import plural
+from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import DatabaseFails
+from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import most_at_once
+from ..trace.problems import plural
 from ._basics import cached, fresh, right
 from ._expiries import WINDOW, expect_spread, reloads
-from ._kit import Exercise, Promise, Trial
 
 PRODUCTS = 200
 IDS = range(1_007, 1_007 + 7 * PRODUCTS, 7)  # only db.ids can tell them

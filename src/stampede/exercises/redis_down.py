@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..faults import Change, CommandRuns, Fault, RedisHangs, RedisRefuses
-from ..keys import Keys, Mix
-from ..phases import Burst, Phase, Poll, Silence, Traffic
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import Change, CommandRuns, Fault, RedisHangs, RedisRefuses
+from ..scenario.keys import Keys, Mix
+from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 from ..trace import Query, Request
 from ._basics import cached, fresh, right
-from ._kit import Exercise, Promise, Trial, fate
 
 Outage = type[RedisRefuses] | type[RedisHangs]
 

@@ -6,12 +6,12 @@ All but the first scenario use one worker, so that a service which also takes a 
 from collections import Counter
 from collections.abc import Sequence
 
-from ..faults import Ask, Cancel, DatabaseFails, Event, Fault, QueryEnds, QueryStarts, SlowLink
-from ..phases import Burst, Poll, Silence
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.faults import Ask, Cancel, DatabaseFails, Event, Fault, QueryEnds, QueryStarts, SlowLink
+from ..scenario.phases import Burst, Poll, Silence
 from ..trace import Trace
 from ._basics import cached, fresh
-from ._kit import Exercise, Promise, Trial, fate
 from ._waiting import each_command, independent, right_for_waiters
 
 PROMPT = 0.02  # seconds from the end of a query to the end of its waiters

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..faults import Ask, Change, ChangeReturns, DatabaseFails, Fault, SlowDatabase, SlowLink
-from ..phases import Burst, Poll, Silence, Traffic
+from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import Ask, Change, ChangeReturns, DatabaseFails, Fault, SlowDatabase, SlowLink
+from ..scenario.phases import Burst, Poll, Silence, Traffic
 from ..trace import Trace
 from ._basics import cached, fresh, right
 from ._changes import asks_after, changes, delayed, expect_current, moments_of_sending
-from ._kit import Exercise, Promise, Trial
 
 RETURNS = 6.0  # how long on_change may take, which leaves it time to wait out a lock
 AT_ONCE = 1e-5

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from ..faults import Change, Fault, RedisHangs, RedisRefuses, SlowLink
-from ..phases import Burst, Phase, Poll, Silence, Traffic, Warm
+from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
+from ..scenario.faults import Change, Fault, RedisHangs, RedisRefuses, SlowLink
+from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic, Warm
 from ..trace import Trace
 from ._basics import cached, fresh, right
 from ._changes import asks_after, changes, delayed, expect_current, moments_of_sending
-from ._kit import Exercise, Promise, Trial
 
 SOON = 0.1  # after on_change
 LATE = 5.0  # after on_change, for a worker that was cut off

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
 
-from ..phases import Burst, Poll, Silence, Traffic, Warm
+from ..checking.promises import Exercise, Promise, Trial, fate
 from ..scenario import Scenario
+from ..scenario.phases import Burst, Poll, Silence, Traffic, Warm
 from ..trace import Query, Trace
 from ._basics import cached, fresh, right
-from ._kit import Exercise, Promise, Trial, fate
 
 RATE = 200
 MOST_QUERIES = 6

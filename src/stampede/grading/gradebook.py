@@ -1,6 +1,5 @@
 """Many notebooks at once: where each learner stands on each exercise."""
 
-import os
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -11,13 +10,13 @@ from typing import get_args
 from tqdm import tqdm
 
 from .. import exercises
-from ..exercises._kit import Exercise
-from ..watching import progress_is_off
-from .process import Limits
+from ..checking.promises import Exercise
+from ..run.progress import progress_is_off
+from ..run.supervisor import CORES
+from ..run.watchdog import Limits
 from .reader import NoAnswer
 from .submission import Result, Standing, opened, untried
 
-JOBS = min(os.cpu_count() or 1, 8)
 _NOT_THEIR_WORK = ("solutions", "notebooks")  # a learner may hand in the whole working folder
 
 
@@ -38,7 +37,7 @@ def is_hidden(name: str) -> bool:
 
 
 def assess(
-    learners: Mapping[str, Sequence[Path]], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int = JOBS
+    learners: Mapping[str, Sequence[Path]], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int = CORES
 ) -> dict[str, list[Result]]:
     """A result for each learner and exercise: those `wanted`, or those of every lab that somebody handed in."""
     marked = _mark_all([file for files in learners.values() for file in files], wanted, limits, jobs)
@@ -74,16 +73,20 @@ def _mark_all(
     stopped = threading.Event()
     course = exercises.in_order()
 
-    def glance() -> None:
+    def stop_if_asked(done: float) -> None:
         if stopped.is_set():
             raise CancelledError
 
     def mark_one(file: Path) -> _Marked:
-        with opened(file, limits, glance) as submission:
+        with opened(file, limits, stop_if_asked) as submission:
             called = submission.reading.answers
             # A notebook that neither its checks nor its name place could be any lab.
             labs = {e.lab for e in course if e.name in called or e.lab == file.stem}
-            results = {e.name: submission.check(e) for e in wanted or course if e.lab in labs or not labs}
+            results = {
+                e.name: submission.check(e, cores=max(1, jobs // len(files)))
+                for e in wanted or course
+                if e.lab in labs or not labs
+            }
         answered = {name: result for name, result in results.items() if name in called}
         return answered, {name: result for name, result in results.items() if name not in called}
 

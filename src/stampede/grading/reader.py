@@ -1,28 +1,32 @@
 """Finds the classes that a saved lab or a Python file hands in, by running it in another process."""
 
-import linecache
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from .. import blame, exercises
-from ..errors import StampedeError
-from ..isolation import Packed, pack
-from ..service import load_service
+import psutil
+
+from .. import exercises, sim
+from ..errors import LimitExceeded, Stalled, StampedeError
+from ..run.jobs import Environment, activity
+from ..run.progress import Progress
+from ..run.supervisor import run_jobs
+from ..run.watchdog import Limits
+from ..service import tracebacks
+from ..service.interface import Service
+from ..service.packing import pack
+from ..service.stubs import Stub
 from .debugging import is_debugging_task
-from .inert import Inert, disarm
 from .notebook import Cell, code_cells
-from .process import Bench, CutOff, Send
 
 MOST_CUT_OFFS = 3  # each costs a run from the top
 
 
-@dataclass(frozen=True)
-class Answer:
-    service: Packed
-    sources: Mapping[str, Any]  # linecache's entries for the cells, so that a failure can quote them
+LIMITS = Limits(seconds=180, step=10)  # to read one file, or to try one promise
+SHELL = f"{__package__}.shell"
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class NoAnswer:
 
 @dataclass
 class Reading:
-    answers: dict[str, Answer | NoAnswer] = field(default_factory=dict)  # by exercise
-    otherwise: Answer | NoAnswer | None = None  # for an exercise that is not among them
+    answers: dict[str, Service | NoAnswer] = field(default_factory=dict)  # by exercise
+    otherwise: Service | NoAnswer | None = None  # for an exercise that is not among them
     notes: list[str] = field(default_factory=list)  # on cells that did not run to their end
     ignored: dict[str, str] = field(default_factory=dict)  # by exercise: a sentence on a check that does not count
 
@@ -52,58 +56,41 @@ class _Interrupted(BaseException):
         self.why = why
 
 
-def read(file: Path, bench: Bench) -> Reading:
+def read(file: Path, environment: Environment, limits: Limits, progress: Progress) -> Reading:
     try:
-        return _read_python(file, bench) if file.suffix.lower() == ".py" else _read_lab(code_cells(file), bench)
+        if file.suffix.lower() == ".py":
+            return Reading(otherwise=sim.load_service(file, environment, limits))
+        return _read_lab(code_cells(file), environment, limits, progress)
+    except LimitExceeded as error:
+        return Reading(otherwise=_stopped(f"The code at the top level of {file.name}", error))
     except StampedeError as error:
         return Reading(otherwise=NoAnswer("unreadable", str(error)))
 
 
-def _read_python(file: Path, bench: Bench) -> Reading:
-    found: list[Answer | NoAnswer] = []
-    try:
-        bench.run(partial(_load, file.resolve()), found.append)
-    except CutOff as cut:
-        return Reading(otherwise=_cut_off(f"The code at the top level of {file.name} {cut}.", cut))
-    return Reading(otherwise=found[0])
-
-
-def _load(file: Path, send: Send) -> None:
-    disarm()
-    send(None)
-    try:
-        send(Answer(pack(load_service(file)), {}))
-    except StampedeError as error:
-        send(NoAnswer("unreadable", str(error)))
-
-
-def _read_lab(cells: Sequence[Cell], bench: Bench) -> Reading:
+def _read_lab(cells: Sequence[Cell], environment: Environment, limits: Limits, progress: Progress) -> Reading:
     """A statement that hangs or ends the process cannot be interrupted, so the next run stops its cell there."""
     fatal: dict[_Step, NoAnswer] = {}
     while True:
-        heard: list[Any] = []
-        try:
-            bench.run(partial(_run_cells, cells, fatal), heard.append)
-        except CutOff as cut:
-            steps = [message for message in heard if isinstance(message, _Step)]
-            where = f"Cell {steps[-1].cell}, at `{steps[-1].code[:80]}`," if steps else "The notebook"
-            why = _cut_off(f"{where} {cut}.", cut)
-            if steps and len(fatal) < MOST_CUT_OFFS:
-                fatal[steps[-1]] = why
-                continue
+        job = partial(_run_cells, cells, fatal, limits.megabytes)
+        *steps, result = (
+            r for _, r in run_jobs([job], SHELL, environment=environment, limits=limits, progress=progress)
+        )
+        if isinstance(result, Reading):
+            if not result.answers:
+                result.otherwise = next(iter(fatal.values()), None)
+            return result
+        why = _stopped(f"Cell {steps[-1].cell}, at `{steps[-1].code[:80]}`," if steps else "The notebook", result)
+        if not steps or len(fatal) == MOST_CUT_OFFS:
             cause = " ".join([*(known.cause for known in fatal.values()), why.cause, "Remove or mend that code."])
             return Reading(otherwise=NoAnswer(why.status, cause))
-        reading: Reading = heard[-1]
-        if not reading.answers:
-            reading.otherwise = next(iter(fatal.values()), None)
-        return reading
+        fatal[steps[-1]] = why
 
 
-def _cut_off(cause: str, cut: CutOff) -> NoAnswer:
-    return NoAnswer("timed out" if cut.timed_out else "failed", cause)
+def _stopped(subject: str, error: LimitExceeded) -> NoAnswer:
+    return NoAnswer("timed out" if isinstance(error, Stalled) else "failed", f"{subject} {error.cause}.")
 
 
-def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], send: Send) -> None:
+def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], megabytes: int) -> Iterator[Reading]:
     from .shell import open_shell  # slow to import
 
     reading = Reading()
@@ -122,25 +109,27 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], send: Sen
         handed_in.add(name)
         return True
 
-    def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Inert:
+    def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Stub:
         exercises.find(exercise)
         reached.add((cell, exercise))
         if not counts(exercise, cls if isinstance(cls, type) else type(cls)):
-            return Inert()
+            return Stub()
         try:
-            sources = {name: entry for name, entry in linecache.cache.items() if name.startswith("<ipython-input")}
-            reading.answers[exercise] = Answer(pack(cls), sources)
+            reading.answers[exercise] = pack(cls)
         except Exception as error:
-            cause = str(error) if isinstance(error, StampedeError) else blame.headline(error)
+            cause = str(error) if isinstance(error, StampedeError) else tracebacks.headline(error)
             reading.answers[exercise] = NoAnswer(
                 "failed", f"The check in cell {cell.number} got no usable class. {cause}"
             )
-        return Inert()
+        return Stub()
 
     def step(line: int, code: str) -> None:
+        if psutil.Process().memory_info().rss > megabytes * 2**20:
+            threading.Event().wait()  # for the watchdog, which then names the statement that took the memory
         if why := fatal.get(here := _Step(cell.number, line, code)):
             raise _Interrupted(why)
-        send(here)
+        activity.steps = lambda: here
+        activity.send(here)
 
     def failed(error: BaseException) -> None:
         errors.setdefault(cell, error)
@@ -149,17 +138,18 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], send: Sen
     for cell in cells:
         shell.run_cell(cell.source)  # type: ignore[no-untyped-call]
         if cell in errors:
-            why = _blame(cell, errors, cells)
+            why = _cause_of(cell, errors, cells)
             if why.status != "not attempted":
                 reading.notes.append(_mishap(cell, errors[cell]).cause)
             for exercise, name in cell.checks():
                 given = found if isinstance(found := shell.user_ns.get(name), type) else name
                 if exercise in exercises.names() and (cell, exercise) not in reached and counts(exercise, given):
                     reading.answers[exercise] = NoAnswer(why.status, f"The check did not get to run. {why.cause}")
-    send(reading)
+    activity.steps = lambda: None
+    yield reading
 
 
-def _blame(cell: Cell, errors: Mapping[Cell, BaseException], cells: Sequence[Cell]) -> NoAnswer:
+def _cause_of(cell: Cell, errors: Mapping[Cell, BaseException], cells: Sequence[Cell]) -> NoAnswer:
     """Why `cell` failed. A name that is missing leads on to the cell that should have defined it."""
     error = errors[cell]
     own = _mishap(cell, error)
@@ -167,7 +157,7 @@ def _blame(cell: Cell, errors: Mapping[Cell, BaseException], cells: Sequence[Cel
         return own
     homes = [other for other in cells if other.defines(error.name)]
     if broken := [other for other in homes if other.number < cell.number and other in errors]:
-        root = _blame(broken[-1], errors, cells)
+        root = _cause_of(broken[-1], errors, cells)
         return NoAnswer(root.status, f"{error.name} was never defined. {root.cause}")
     if below := [other for other in homes if other.number > cell.number]:
         advice = f"It is defined further down, in cell {below[0].number}. Cells run from the top, so move that one up."
@@ -184,5 +174,5 @@ def _mishap(cell: Cell, error: BaseException) -> NoAnswer:
     if isinstance(error, SyntaxError):
         what = f"{type(error).__name__} in line {error.lineno}: {error.msg}"
     else:
-        what = blame.headline(error)
+        what = tracebacks.headline(error)
     return NoAnswer("failed", f"Cell {cell.number} raised {what.rstrip('.')}.")

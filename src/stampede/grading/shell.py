@@ -11,23 +11,32 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from .. import exercises
-from .inert import Inert, disarm, nothing, originals
-
-originals()  # a fork server that imports this module then has their modules ready for every process
+from ..service import outside
+from ..service.stubs import Stub, nothing, originals, stub_api
 
 # The magics that can define something. The others, like shell commands, could install packages or never end.
 MAGICS = {"capture", "env", "file", "prun", "reset", "run", "time", "writefile"}
+
+
+def prepare() -> None:
+    """Make this process a host for reading labs."""
+    originals()
+    outside.forbid(outside.SOCKETS, _refuse)
+
+
+def _refuse(reason: str) -> None:
+    raise PermissionError("No connection is opened while a saved lab is read.")
 
 
 class _Shell(InteractiveShell):
     failed: Callable[[BaseException], None]
 
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
-        return super().run_line_magic(magic_name, line, _stack_depth + 1) if magic_name in MAGICS else Inert()
+        return super().run_line_magic(magic_name, line, _stack_depth + 1) if magic_name in MAGICS else Stub()
 
     def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
         if magic_name not in MAGICS:
-            return Inert()
+            return Stub()
         return super().run_cell_magic(magic_name, line, cell)  # type: ignore[no-untyped-call]
 
     def showtraceback(self, *args: Any, **options: Any) -> None:
@@ -71,7 +80,7 @@ def open_shell(
     check: Callable[..., Any], step: Callable[[int, str], None], failed: Callable[[BaseException], None]
 ) -> InteractiveShell:
     """`step` gets the number and text of each statement's first line before it runs, and `failed` each error."""
-    disarm(check=check)
+    stub_api(check=check)
     vars(builtins).update(__stampede_check__=check, __stampede_step__=step)
     config = Config({"HistoryManager": {"enabled": False}})
     shell = _Shell.instance(config=config, ipython_dir=str(Path(".ipython").resolve()), ast_node_interactivity="none")

@@ -1,26 +1,27 @@
-"""Checks a saved file from outside: one process reads it, and a fresh one checks each exercise.
+"""Checks a saved file from outside: one process reads it, and fresh ones check its classes.
 
 Nothing that the file did to the first process, on purpose or not, can reach a verdict.
 """
 
-import linecache
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import exercises
-from ..exercises._kit import Exercise
-from . import wording
-from .checker import PromiseStatus, Report, Verdict, chosen, conclude, examine
-from .process import Bench, CutOff, Limits, Send
-from .reader import Answer, NoAnswer, read
+from ..checking import wording
+from ..checking.checker import examine
+from ..checking.promises import Exercise
+from ..checking.verdicts import PromiseStatus, Report, Verdict, chosen
+from ..run.jobs import Environment
+from ..run.progress import Progress
+from ..run.watchdog import Limits
+from .reader import LIMITS, NoAnswer, read
 
 Standing = Literal["passed", "unfinished", "failed", "timed out", "unreadable", "not attempted"]
 
@@ -62,28 +63,24 @@ def untried(exercise: Exercise, why: NoAnswer, file: Path | None = None, only: s
 class Submission:
     """A file that has been read, once for all its exercises."""
 
-    def __init__(self, file: Path, bench: Bench) -> None:
-        self.file, self._bench = file, bench
-        self.reading = read(file, bench)
+    def __init__(self, file: Path, environment: Environment, limits: Limits, progress: Progress) -> None:
+        self.file, self._environment, self._limits, self._progress = file, environment, limits, progress
+        self.reading = read(file, environment, limits, progress)
 
-    def check(self, exercise: Exercise, *, only: str | None = None, seed: int = 0, prints: bool = False) -> Result:
-        answer = self.reading.answers.get(exercise.name, self.reading.otherwise) or self._no_call(exercise)
-        if isinstance(answer, NoAnswer):
-            return untried(exercise, answer, self.file, only)
-        promises = chosen(exercise, only)
-        heard: list[tuple[dict[str, Any], str]] = []
-        try:
-            job = partial(_examine, exercise.name, [promise.name for promise in promises], answer, seed)
-            self._bench.run(job, heard.append, prints=prints)
-        except CutOff as cut:
-            heard.append(
-                ({"status": "failed", "message": f"The check {cut}.", "seed": seed, "stalled": cut.timed_out}, "")
-            )
-        verdicts = [Verdict(promise, **fields) for promise, (fields, _) in zip(promises, heard, strict=False)]
-        report = conclude(exercise, verdicts, only)
-        status: Standing = "timed out" if any(verdict.stalled for verdict in verdicts) else report.status
-        timelines = {promise.name: text for promise, (_, text) in zip(promises, heard, strict=False) if text}
-        return Result(report, status, self.file, timelines=timelines, class_name=answer.service.name)
+    def check(self, exercise: Exercise, *, only: str | None = None, prints: bool = False, **options: Any) -> Result:
+        """The `options` are those of `examine`."""
+        service = self.reading.answers.get(exercise.name, self.reading.otherwise) or self._no_call(exercise)
+        if isinstance(service, NoAnswer):
+            return untried(exercise, service, self.file, only)
+        environment = replace(self._environment, prints=prints)
+        limits = replace(self._limits, step=min(self._limits.step, Limits.step))
+        report = examine(
+            exercise, service, only=only, environment=environment, limits=limits, progress=self._progress, **options
+        )
+        status: Standing = "timed out" if any(verdict.stalled for verdict in report.verdicts) else report.status
+        timelines = {v.promise.name: drawn.as_text() for v in report.verdicts if (drawn := wording.picture(v))}
+        light = [replace(verdict, trace=None) for verdict in report.verdicts]  # a class's traces would fill the memory
+        return Result(replace(report, verdicts=light), status, self.file, timelines=timelines, class_name=service.name)
 
     def _no_call(self, exercise: Exercise) -> NoAnswer:
         if ignored := self.reading.ignored.get(exercise.name):
@@ -99,7 +96,7 @@ class Submission:
 
 
 @contextmanager
-def opened(file: Path, limits: Limits, glance: Callable[[], object] = lambda: None) -> Iterator[Submission]:
+def opened(file: Path, limits: Limits = LIMITS, progress: Progress = lambda done: None) -> Iterator[Submission]:
     """Its code runs in a scratch folder, among copies of the small files that lie beside it."""
     home = file.resolve().parent
     with tempfile.TemporaryDirectory(prefix="stampede-", ignore_cleanup_errors=True) as scratch:
@@ -108,20 +105,5 @@ def opened(file: Path, limits: Limits, glance: Callable[[], object] = lambda: No
             with suppress(OSError):
                 if path.stat().st_size <= LARGEST_NEIGHBOUR:
                     shutil.copyfile(path, Path(scratch, path.name))
-        yield Submission(file, Bench(Path(scratch), home, limits, glance))
-
-
-def _examine(exercise: str, promises: Sequence[str], answer: Answer, seed: int, send: Send) -> None:
-    """Sends each verdict as it falls, so that a hang costs only the later ones."""
-    linecache.cache.update(answer.sources)
-    for promise in promises:
-        send(None)
-        report = examine(
-            exercises.find(exercise), answer.service, only=promise, seed=seed, progress=lambda _: send(None)
-        )
-        (verdict,) = report.verdicts
-        drawn = wording.picture(verdict)
-        fields = {name: value for name, value in vars(verdict).items() if name not in ("promise", "trace", "requests")}
-        send((fields, drawn.as_text() if drawn else ""))
-        if verdict.stalled:
-            return
+        imports = [*map(os.path.abspath, sys.path), scratch, str(home)]
+        yield Submission(file, Environment(scratch, imports, prints=False, submitted=True), limits, progress)

@@ -2,18 +2,19 @@
 
 import dataclasses
 import gzip
+import importlib
 import json
 import os
-import pkgutil
 import platform
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from .. import course
 from ..errors import StampedeError
-from ..watching import Watcher, watcher
-from . import programs
+from ..run.progress import Watcher, watcher
+from .processes import programs
 
 MODE = "STAMPEDE_LIVE"  # "replay" never starts a server, and "record" always does and keeps the result
 
@@ -79,12 +80,21 @@ def _record(name: str, play: Callable[[], object]) -> None:
     _file(name).write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
+@cache
+def _classes() -> dict[str, Any]:
+    """What a recording may hold, by name alone, so that it still opens after a class has moved."""
+    homes = ["scenario", "scenario.phases", "scenario.keys", "scenario.faults", "trace"]
+    homes += ["live.result", "live.redis.faults", "board.scores"]
+    modules = [importlib.import_module(f"stampede.{home}") for home in homes]
+    return {name: kind for module in modules for name, kind in vars(module).items() if dataclasses.is_dataclass(kind)}
+
+
 def _encode(value: Any) -> Any:
     """JSON, in which an object stands for any other type."""
     kind = type(value)
-    if dataclasses.is_dataclass(value) and kind.__module__.startswith("stampede."):
+    if dataclasses.is_dataclass(value) and _classes().get(kind.__name__) is kind:
         fields = {field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init}
-        return {"is": f"{kind.__module__}:{kind.__qualname__}", "of": fields}
+        return {"is": kind.__name__, "of": fields}
     match value:
         case float():
             return round(value, 6)
@@ -118,9 +128,8 @@ def _decode(saved: dict[str, Any]) -> Any:
         return saved
     if saved["is"] in _BUILTINS:
         return _BUILTINS[saved["is"]](saved["of"])
-    kind = pkgutil.resolve_name(saved["is"]) if saved["is"].startswith("stampede.") else None
-    if not dataclasses.is_dataclass(kind):
+    if not (kind := _classes().get(saved["is"].rpartition(":")[2])):  # format 1 puts a module before the name
         raise StampedeError(
             f"A recording cannot hold a {saved['is']}. Make it again with `python tools/recordings.py`."
         )
-    return cast(Any, kind)(**saved["of"])
+    return kind(**saved["of"])

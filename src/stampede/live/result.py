@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..faults import Pause
-from ..phases import Poll, Traffic
 from ..scenario import Scenario
+from ..scenario.faults import Pause
+from ..scenario.phases import Poll, Traffic
 from ..trace import Incident, Query, Request, Trace
 
 LATE = 0.02  # seconds after its planned arrival

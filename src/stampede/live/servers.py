@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
-from . import programs
-from .borrowed import BorrowedRedis, drop_afterwards
-from .cache import Cache, Dial, OwnRedis
-from .postgres import OwnPostgres
-from .shop import Shop
-from .yard import ServerError, Yard
+from .postgres.schema import Schema
+from .postgres.server import OwnPostgres
+from .processes import programs
+from .processes.scope import ProcessScope, ServerError
+from .redis.cache import Cache, Dial, OwnRedis
+from .redis.external import ExternalRedis, drop_afterwards
 
 
 class Servers:
     """`with Servers() as servers:` starts both, and `simulate(..., live=servers)` plays on them.
 
-    A server that is given by its URL, here or in STAMPEDE_REDIS_URL or STAMPEDE_POSTGRES_URL, is borrowed instead.
+    A server that is given by its URL, here or in STAMPEDE_REDIS_URL or STAMPEDE_POSTGRES_URL, is used instead.
     """
 
     cache: Cache
@@ -25,40 +25,40 @@ class Servers:
     def __init__(self, redis: str | Cache | None = None, postgres: str | None = None) -> None:
         self._redis = redis or os.environ.get(programs.REDIS_URL)
         self._postgres = postgres or os.environ.get(programs.POSTGRES_URL)
-        self._yard: Yard | None = None
+        self._scope: ProcessScope | None = None
 
     def __enter__(self) -> Self:
         given = {"redis-server": self._redis, "postgres": self._postgres}
         if lacking := [program for program in given if not (given[program] or programs.find(program))]:
             raise ServerError(f"A live run needs real servers, and {programs.how_to_get(lacking)}")
         with ExitStack() as on_error:
-            yard = on_error.enter_context(Yard())
-            self.cache = BorrowedRedis(self._redis) if isinstance(self._redis, str) else self._redis or OwnRedis(yard)
-            self.postgres_url = self._postgres or OwnPostgres(yard).url
-            self._yard = yard
+            scope = on_error.enter_context(ProcessScope())
+            self.cache = ExternalRedis(self._redis) if isinstance(self._redis, str) else self._redis or OwnRedis(scope)
+            self.postgres_url = self._postgres or OwnPostgres(scope).url
+            self._scope = scope
             on_error.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        yard, self._yard = self._yard, None
-        if yard:
-            yard.close()
+        scope, self._scope = self._scope, None
+        if scope:
+            scope.close()
 
     @contextmanager
     def running(self) -> Iterator["Servers"]:
         """Starts them unless they are up, and leaves them as it found them."""
         with ExitStack() as stack:
-            yield self if self._yard else stack.enter_context(self)
+            yield self if self._scope else stack.enter_context(self)
 
     @contextmanager
-    def stocked(self, ids: Iterable[int]) -> Iterator[tuple[Yard, Dial, Shop]]:
-        """An empty cache, a shop with these products, and a yard for the workers."""
-        with Yard() as yard:
-            dial, shop = self.cache.prepare(yard), Shop(self.postgres_url)
+    def prepared(self, ids: Iterable[int]) -> Iterator[tuple[ProcessScope, Dial, Schema]]:
+        """An empty cache, a schema with these products, and a scope for the workers' processes."""
+        with ProcessScope() as scope:
+            dial, schema = self.cache.prepare(scope), Schema(self.postgres_url)
             if self._postgres:
-                shop.connect().close()
-                drop_afterwards(yard, shop.url, shop.schema)
-            shop.create(ids)
-            yield yard, dial, shop
+                schema.connect().close()
+                drop_afterwards(scope, schema.url, schema.name)
+            schema.create(ids)
+            yield scope, dial, schema
         if not self._postgres:
-            shop.drop()
+            schema.drop()

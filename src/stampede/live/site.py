@@ -7,38 +7,35 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..errors import ScenarioError
-from ..isolation import pack
 from ..scenario import Scenario
-from .app import SiteJob, ready
-from .channel import verdict_file
-from .crew import Crew
-from .postgres import require_pool
-from .referee import read_verdict
+from ..service.interface import Service
+from ..service.packing import pack
+from .http.app import SiteJob, ready
+from .postgres.schema import Schema
+from .postgres.server import require_pool
+from .processes.launcher import WorkerProcesses
+from .processes.scope import HOST, ServerError
 from .servers import Servers
-from .shop import Shop
-from .yard import HOST, ServerError
 
 
 @dataclass(frozen=True)
 class Site:
     url: str
-    _crew: Crew
-    _shop: Shop
+    _processes: WorkerProcesses
+    _schema: Schema
 
     @property
     def db_queries(self) -> int:
-        with self._shop.connect() as connection:
-            return self._shop.count(connection)
+        with self._schema.connect() as connection:
+            return self._schema.count(connection)
 
     def require_alive(self) -> None:
         """Raises if the service's code has brought a worker to a halt."""
-        if verdict := read_verdict(verdict_file(self._crew.folder, 0)):
-            raise verdict
-        self._crew.require_alive()
+        self._processes.require_alive()
 
     def watch(self, tell: Callable[[str], None]) -> None:
         """Pass on what the workers print. It ends only with an exception."""
-        with self._crew.processes[0].log.open(encoding="utf-8", errors="replace") as log:
+        with self._processes.processes[0].log.open(encoding="utf-8", errors="replace") as log:
             while True:
                 if text := log.read():
                     tell(text)
@@ -48,7 +45,7 @@ class Site:
 
 @contextmanager
 def serving(
-    cls: type, scenario: Scenario | None = None, servers: Servers | None = None, port: int = 0
+    cls: type | Service, scenario: Scenario | None = None, servers: Servers | None = None, port: int = 0
 ) -> Iterator[Site]:
     """`scenario` gives the workers, pool, products and times. Its traffic and faults are not played."""
     service, scenario = pack(cls), scenario or Scenario([])
@@ -56,16 +53,18 @@ def serving(
     if scenario.pool < scenario.workers:
         raise ScenarioError(f"Each worker needs a connection of its own. Raise `pool` to {scenario.workers}.")
     _claim(port)
-    with (servers or Servers()).running() as running, running.stocked(scenario.ids) as (yard, dial, shop):
+    with (servers or Servers()).running() as running, running.prepared(scenario.ids) as (scope, dial, schema):
         port = _claim(port)
-        crew = Crew(yard, f"{__package__}.app", SiteJob(service, scenario, dial, shop, port), 1)
-        site = Site(f"http://{HOST}:{port}", crew, shop)
+        processes = WorkerProcesses(
+            scope, f"{__package__}.http.app", SiteJob(service, scenario, dial, running.cache.urls(), schema, port), 1
+        )
+        site = Site(f"http://{HOST}:{port}", processes, schema)
 
         def is_open() -> bool:
             site.require_alive()
-            return ready(crew.folder) >= scenario.workers and _listens(port)
+            return ready(processes.folder) >= scenario.workers and _listens(port)
 
-        crew.processes[0].wait_until(is_open)
+        processes.processes[0].wait_until(is_open)
         yield site
         site.require_alive()
 

@@ -1,5 +1,68 @@
-"""The simulator: the learner's real code on virtual time, fakeredis and a modelled database."""
+"""The simulator: the learner's real code on virtual time, fakeredis and a modelled database.
 
-from .runner import run
+This file is the caller's side. All other modules here are imported only by the host process.
+"""
 
-__all__ = ["run"]
+import pkgutil
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import ScenarioError, ServiceError, StampedeError, UnusableFile
+from ..run.jobs import Environment
+from ..run.progress import Progress
+from ..run.supervisor import run_jobs
+from ..run.watchdog import Limits
+from ..scenario import Scenario, faults
+from ..service.files import FileService
+from ..service.interface import CLASS_NAME, Service
+from ..trace import Trace, transport
+
+HOST = f"{__name__}.host"
+LIMITS = Limits(seconds=900)
+
+
+def _call(name: str, *args: Any) -> Iterator[Any]:
+    """A job that names a function of the host, which the caller thus need not import."""
+    yield from pkgutil.resolve_name(f"{HOST}:{name}")(*args)
+
+
+def run_all(
+    runs: Sequence[tuple[Service, Scenario]], progress: Progress
+) -> Generator[Trace | ServiceError, None, None]:
+    """Play the runs on as many cores as there are. Yields, in their order, each one's trace or why it was halted."""
+    for service, scenario in runs:
+        service.share_sources()
+        for fault in scenario.faults:
+            if not isinstance(fault, faults.SIMULATED):
+                raise ScenarioError(f"{type(fault).__name__} cannot be simulated: {fault.needs}")
+    jobs = [partial(_call, "play_job", *run) for run in runs]
+    with closing(run_jobs(jobs, HOST, limits=LIMITS, progress=progress)) as results:
+        for index, result in results:
+            if isinstance(result, StampedeError) and not isinstance(result, ServiceError):
+                raise result
+            yield result if isinstance(result, ServiceError) else transport.decode(result, runs[index][1])
+
+
+def run(service: Service, scenario: Scenario, progress: Progress = lambda done: None) -> Trace:
+    (result,) = run_all([(service, scenario)], progress)
+    if isinstance(result, ServiceError):
+        raise result
+    return result
+
+
+def load_service(file: Path, environment: Environment | None = None, limits: Limits = LIMITS) -> FileService:
+    """The service in a Python file. A host imports it once, to find any mistake; the caller never does."""
+    if file.suffix.lower() == ".ipynb":
+        raise UnusableFile(
+            f"{file.name} is a notebook, and this command takes a Python file. Copy your class and its imports into "
+            f"a file such as service.py, call the class {CLASS_NAME}, and name that file. To check a saved lab, "
+            "use `stampede check` or `stampede progress`."
+        )
+    job = partial(_call, "import_job", FileService(file.resolve()))
+    ((_, result),) = run_jobs([job], HOST, environment=environment or Environment(prints=False), limits=limits)
+    if isinstance(result, StampedeError):
+        raise result
+    return FileService(file.resolve(), result)

@@ -4,25 +4,24 @@ import asyncio
 from collections import OrderedDict
 from typing import Any
 
-from ..catalogue import Catalogue
-from ..director import Director
 from ..errors import DatabaseError
-from ..scenario import Scenario
+from ..run.core import Run
+from ..run.worker import REQUEST
+from ..service.db import QUERY_FAILED
 from ..trace import Query
-from .loop import REQUEST, Loop
+from .loop import Loop
 
 
 class Database:
-    def __init__(self, scenario: Scenario, catalogue: Catalogue, loop: Loop, director: Director) -> None:
-        self.queries: list[Query] = []
-        self._query_time, self._free = scenario.query_time, scenario.pool
-        self._catalogue, self._loop, self._director = catalogue, loop, director
+    def __init__(self, run: Run, loop: Loop) -> None:
+        self._query_time, self._free = run.scenario.query_time, run.scenario.pool
+        self._queries, self._catalogue, self._loop, self._scheduler = run.queries, run.catalogue, loop, run.scheduler
         self._queue: OrderedDict[asyncio.Future[Any], Query] = OrderedDict()
 
     async def run(self, worker: int, product: int | None) -> Any:
         """A caller who leaves gives up its place in the queue, but a running query keeps its connection."""
         query = Query(product, worker, REQUEST.get(), self._loop.now)
-        self.queries.append(query)
+        self._queries.append(query)
         reply = self._loop.create_future()
         self._queue[reply] = query
         self._serve()
@@ -31,7 +30,7 @@ class Database:
         finally:
             self._leave(reply)
         if query.failed:
-            raise DatabaseError("The query failed.")
+            raise DatabaseError(QUERY_FAILED)
         return answer
 
     def forget(self, worker: int) -> None:
@@ -53,13 +52,13 @@ class Database:
                 self._start(query, reply)
 
     def _start(self, query: Query, reply: asyncio.Future[Any]) -> None:
-        query.ended = self._loop.now + self._director.start_query(query, self._query_time)
+        query.ended = self._loop.now + self._scheduler.start_query(query, self._query_time)
         answer = self._catalogue.ids() if query.product is None else self._catalogue.row(query.product)
         self._loop.at(query.ended, self._finish, query, reply, answer)
 
     def _finish(self, query: Query, reply: asyncio.Future[Any], answer: Any) -> None:
         if not reply.done():
             reply.set_result(answer)
-        self._director.end_query(query)
+        self._scheduler.end_query(query)
         self._free += 1
         self._serve()

@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import itertools
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -10,10 +12,11 @@ from contextvars import Context, ContextVar
 from heapq import heappop, heappush
 from typing import Any
 
-# Every callback carries these in its context, and so does every task that it creates.
-WORKER: ContextVar[int] = ContextVar("worker")
-REQUEST: ContextVar[int | None] = ContextVar("request", default=None)
+from .machines import Machine, Machines
 
+MACHINE: ContextVar[Machine] = ContextVar("machine")  # every callback of a worker carries it in its context
+
+EPOCH = 1_800_000_000.0  # a simulation launches 1,000 s after this, by `time.time()`
 TICK = 1e-6  # the shortest wait; anything less could be lost in rounding and never move the clock
 AUDIT_EVERY = 2048  # steps
 
@@ -45,7 +48,7 @@ class Handle(list[Any]):
 
 
 class Loop(asyncio.AbstractEventLoop):
-    def __init__(self, audit: Callable[[], None], crashed: Callable[[BaseException], None]) -> None:
+    def __init__(self, machines: Machines, audit: Callable[[], None], crashed: Callable[[BaseException], None]) -> None:
         """`audit` is called every so many steps, and `crashed` with what a plain callback raised."""
         self.now = 0.0  # on the scenario's clock
         self.steps = 0
@@ -54,16 +57,15 @@ class Loop(asyncio.AbstractEventLoop):
         self.last: object = None  # the learner's callback that ran last
         self.tasks: dict[asyncio.Task[Any], None] = {}  # held, so that no parked task is collected
         self.failed: deque[asyncio.Task[Any]] = deque()
-        self._audit, self._crashed = audit, crashed
+        self._machines, self._audit, self._crashed = machines, audit, crashed
         self._offset = 1000.0
         self._ready: deque[Job] = deque()
         self._timers: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
-        self._parked: dict[int | None, list[Job]] = {}
 
     def run_forever(self) -> None:
         """Run until `stop`, or until nothing is left to run."""
-        ready, timers, parked = self._ready, self._timers, self._parked
+        ready, timers, machines = self._ready, self._timers, self._machines
         self.running = True
         while self.running:
             if ready:
@@ -81,9 +83,11 @@ class Loop(asyncio.AbstractEventLoop):
             self.steps = steps = self.steps + 1
             if context is None:
                 callback(*args)
-            elif parked and context.get(WORKER) in parked:
-                parked[context[WORKER]].append(job)
+            elif (machine := context.get(MACHINE)) and machine.parked is not None:
+                machine.parked.append(job)
             else:
+                if machine is not machines.current and machine:
+                    machines.switch(machine)
                 self.last = callback
                 try:
                     context.run(callback, *args)
@@ -105,12 +109,13 @@ class Loop(asyncio.AbstractEventLoop):
         heappush(self._timers, (when, next(self._order), handle))
         return handle
 
-    def pause(self, worker: int) -> None:
-        """Hold back the worker's callbacks. A kill is a pause without end, so it runs no `finally`."""
-        self._parked.setdefault(worker, [])
+    def pause(self, machine: Machine) -> None:
+        """Hold back the machine's callbacks."""
+        machine.parked = machine.parked or []
 
-    def resume(self, worker: int) -> None:
-        self._ready.extend(self._parked.pop(worker, ()))
+    def resume(self, machine: Machine) -> None:
+        self._ready.extend(machine.parked or ())
+        machine.parked = None
 
     def restart_clock(self) -> float:
         """Make this moment the scenario's time 0, unseen by the learner's clocks. Returns the shift."""
@@ -131,14 +136,19 @@ class Loop(asyncio.AbstractEventLoop):
                 callback, args, context = self._ready.popleft()
                 self.steps += 1
                 if callback and context is not None:
+                    self._machines.switch(context.get(MACHINE, self._machines.current))
                     with suppress(BaseException):
                         context.run(callback, *args)
         self._timers.clear()
 
+    def wall_time(self) -> float:
+        """`time.time()`, which is the same on all machines."""
+        return EPOCH + (self.now + self._offset)
+
     # What asyncio itself asks of a loop.
 
     def time(self) -> float:
-        return self.now + self._offset
+        return self.now + self._offset + self._machines.current.uptime
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
         handle = Handle((callback, args, contextvars.copy_context() if context is None else context))
@@ -160,6 +170,8 @@ class Loop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+        if (context := options.get("context")) is not None and MACHINE not in context:
+            context.run(MACHINE.set, self._machines.current)
         task = asyncio.Task(coro, loop=self, **{key: value for key, value in options.items() if value is not None})
         self.tasks[task] = None
         task.add_done_callback(self._reap, context=Context())
@@ -184,10 +196,16 @@ class Loop(asyncio.AbstractEventLoop):
     def is_closed(self) -> bool:
         return False
 
+    # Each of these sets off the hook that refuses any other way of doing the same.
+
     def run_in_executor(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
-        raise RuntimeError("The simulator has no threads. Call the function directly.")
+        threading.Thread().start()
 
     async def create_connection(self, *args: Any, **options: Any) -> Any:
-        raise RuntimeError("A simulation opens no socket. Use the `redis` and `db` that __init__ is given.")
+        sys.audit("socket.connect")
 
-    create_unix_connection = getaddrinfo = create_connection
+    async def subprocess_exec(self, *args: Any, **options: Any) -> Any:
+        sys.audit("subprocess.Popen")
+
+    create_unix_connection = create_datagram_endpoint = create_server = getaddrinfo = sock_connect = create_connection
+    subprocess_shell = subprocess_exec

@@ -8,8 +8,8 @@ import numpy as np
 from tabulate import tabulate
 
 from ..errors import StampedeError
-from ..problems import plural
 from ..trace import Trace
+from ..trace.problems import plural
 from . import series
 from .picture import Picture, title_room
 from .style import COLOURS, mark_faults, tidy

@@ -11,10 +11,10 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from .. import blame
 from ..errors import StampedeError
+from ..run.progress import Progress, Watcher, watcher
+from ..service import tracebacks
 from ..trace import Trace
-from ..watching import Progress, Watcher, watcher
 from . import controls
 from .charts import chart
 from .picture import Picture, show
@@ -127,7 +127,7 @@ class Explorer:
         except StampedeError as error:
             outcome = str(error)
         except Exception as error:
-            outcome = f"The experiment raised:{blame.describe(error)}"
+            outcome = f"The experiment raised:{tracebacks.describe(error)}"
         finally:
             self.busy.layout.visibility = "hidden"
         with self._lock:

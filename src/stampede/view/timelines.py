@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ..errors import StampedeError
-from ..problems import plural
 from ..trace import Command, Query, Request, Trace
+from ..trace.problems import plural
 from .charts import with_warning
 from .picture import Picture, title_room
 from .style import COLOURS, mark_faults, tidy

@@ -1,0 +1,1 @@
+"""Holds a class to promises: the checker, its verdicts and their wording."""

@@ -1,0 +1,80 @@
+"""What a learner calls in a lab's cells: `check`, `hint` and `replay`."""
+
+import json
+import textwrap
+
+import click
+
+from .. import exercises
+from ..errors import ServiceError, StampedeError, require_id, require_number
+from ..run.progress import watcher
+from ..service.packing import pack
+from ..trace import Trace
+from . import wording
+from .checker import examine
+from .verdicts import Report, Verdict
+
+
+def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Report:
+    """Try to break each promise of `exercise`, or `only` one, and print how the class `cls` stood up.
+
+    Its prints are dropped, since a check makes thousands of requests. `replay` shows them. The result is true
+    only if the class passed, so `assert check(...)` works.
+    """
+    if not isinstance(exercise, str):
+        raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
+    found, service = exercises.find(exercise), pack(cls)
+    require_id("seed", seed)
+    with watcher.get().progress(exercise) as progress:
+        report = examine(found, service, only=only, seed=seed, progress=progress)
+    _say(wording.overview(report))
+    for number, verdict in enumerate(wording.worth_explaining(report)):
+        names = f'"{exercise}", "{verdict.promise.name}"'
+        steps = [
+            f"Replay:   from stampede import replay; trace = replay({names}, {service.name}, seed={verdict.seed})",
+            f"Stuck?    hint({names})",
+        ]
+        _say(wording.explanation(verdict, *wording.consequences(report, verdict), *steps[verdict.status != "failed" :]))
+        if number == 0:
+            _draw(verdict)
+    return report
+
+
+def replay(exercise: str, promise: str, cls: type, *, seed: int = 0) -> Trace:
+    """Play one promise on one seed, with the class's prints shown. Returns the run that broke it, or the last."""
+    found, service = exercises.find(exercise), pack(cls)
+    require_id("seed", seed)
+    with watcher.get().progress(promise) as progress:
+        (verdict,) = examine(found, service, only=promise, seed=seed, replay=True, progress=progress).verdicts
+    if verdict.trace is None:
+        raise ServiceError(verdict.message)
+    _say(f"{promise}: kept on seed {seed}" if verdict.status == "passed" else wording.explanation(verdict).lstrip())
+    _draw(verdict)
+    return verdict.trace
+
+
+def hint(exercise: str, promise: str | None = None, step: int = 1) -> None:
+    """Print the first `step` hints for a promise. The first is a nudge, and the last nearly the answer."""
+    found = exercises.find(exercise)
+    if not isinstance(promise, str | None):
+        raise StampedeError(f'Name the promise, as in hint("{exercise}", "{found.promises[0].name}", 2).')
+    require_number("step", step, 1, whole=True)
+    print(wording.hints(found, promise, step, lambda *given: f"hint({json.dumps(given)[1:-1]})"))
+
+
+def _say(text: str) -> None:
+    print(text if _in_ipython() else click.unstyle(text), flush=True)
+
+
+def _draw(verdict: Verdict) -> None:
+    if drawn := wording.picture(verdict):
+        if _in_ipython():
+            drawn._ipython_display_()
+        else:
+            print(textwrap.indent(drawn.as_text(), "  "))
+
+
+def _in_ipython() -> bool:
+    from IPython.core.getipython import get_ipython  # slow to import
+
+    return get_ipython() is not None

@@ -1,0 +1,115 @@
+"""What an exercise is made of: promises, each with a test that tries to break it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import ServiceError, StampedeError, Unwritten
+from ..run.jobs import activity
+from ..scenario import Scenario
+from ..service.interface import Service
+from ..trace import Request, Trace
+from ..trace.problems import plural
+
+LANES = 6  # requests on a failure's timeline
+
+
+class Broken(Exception):
+    """A promise was broken, in the run `trace`, and `requests` show it best."""
+
+    def __init__(self, expected: str, happened: str, trace: Trace, requests: Sequence[Request]) -> None:
+        self.expected, self.happened, self.trace, self.requests = expected, happened, trace, requests
+
+
+class Trial:
+    """One promise against one class, on one seed."""
+
+    def __init__(self, service: Service, seed: int, shared: dict[Any, Trace | ServiceError]) -> None:
+        """`shared` holds the runs that several promises judge."""
+        self.seed = seed
+        self.story = ""
+        self.trace: Trace | None = None
+        self._service, self._shared = service, shared
+
+    def play(self, story: str, scenario: Scenario, *, shared: bool = False) -> Trace:
+        """`story` tells the learner what the scenario does, in the shop's words.
+
+        A `shared` run is played once for all the promises of a group.
+        """
+        from ..sim.host import play  # only the host may import it
+
+        self.story, activity.doing = story, (story, self.seed)
+        results, key = self._shared if shared else {}, (story, self.seed)
+        if key not in results:
+            try:
+                results[key] = play(self._service, scenario.but(seed=self.seed))
+            except ServiceError as error:
+                results[key] = error
+        if isinstance(trace := results[key], ServiceError):
+            raise trace
+        self.trace = trace
+        for problem in trace.problems:
+            if problem.cause == "unwritten":
+                raise Unwritten(problem.text, problem.example)
+        return trace
+
+    def expect(self, kept: object, expected: str, happened: str, requests: Iterable[Request | int | None] = ()) -> None:
+        """Unless `kept`, the promise is broken in the latest run. `requests` may be given by number."""
+        if not kept:
+            assert self.trace, "play a scenario first"
+            by_number = {r.number: r for r in (*self.trace.setup.requests, *self.trace.requests)}
+            numbers = dict.fromkeys(r.number if isinstance(r, Request) else r for r in requests)
+            shown = [by_number[number] for number in numbers if number in by_number][:LANES]
+            raise Broken(expected, happened, self.trace, shown)
+
+    def expect_answers(
+        self, requests: Sequence[Request], within: float | None = None, beside: Iterable[Request | int | None] = ()
+    ) -> None:
+        """Each of `requests` got the right answer, in `within` seconds. `beside` are drawn with those that did not."""
+        assert requests, "a promise about no requests cannot be broken"
+        bad = [r for r in requests if r.outcome != "ok" or within is not None and r.latency > within]
+        if bad:
+            who = "The request gets" if len(requests) == 1 else f"All {len(requests):,} requests get"
+            expected = f"{who} the right answer{f' within {within:g} s' if within else ''}."
+            count = f"{plural(len(bad), 'request')} did not. " if len(requests) > 1 else ""
+            self.expect(False, expected, count + fate(bad[0]), [*beside, *bad[:3]])
+
+
+def fate(request: Request) -> str:
+    """What became of a request, as a sentence."""
+    who = f"Request {request.number}, for product {request.product} on worker {request.worker},"
+    match request.outcome:
+        case "ok":
+            return f"{who} was answered after {request.latency:.3f} s."
+        case "wrong":
+            return f"{who} got {request.detail}."
+        case "failed" | "refused":
+            return f"{who} raised {request.detail.rstrip('.')}."
+        case "timed out":
+            return f"{who} was still waiting after {request.latency:g} s."
+    return f"{who} was {request.outcome}."
+
+
+@dataclass(frozen=True)
+class Promise:
+    name: str
+    statement: str  # one line, which the lab repeats word for word
+    test: Callable[[Trial], None]
+    hints: Sequence[str]  # two or three, from a nudge to nearly the answer
+    seeds: int = 2  # how many a check tries
+    group: str = ""  # neighbours of one group are tried in one process, and can share a run
+
+
+@dataclass(frozen=True)
+class Exercise:
+    name: str
+    lab: str  # the notebook's file name, with no ending
+    promises: Sequence[Promise]
+    part: int = 1  # its place in the lab
+
+    def promise(self, name: str) -> Promise:
+        for promise in self.promises:
+            if promise.name == name:
+                return promise
+        names = ", ".join(promise.name for promise in self.promises)
+        raise StampedeError(f"{self.name} has no promise {name!r}. Choose from: {names}.")

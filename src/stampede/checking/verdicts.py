@@ -1,0 +1,118 @@
+"""A verdict on each promise, and the report that they add up to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ..trace import Request, Trace
+from ..trace.problems import plural
+from .promises import Exercise, Promise
+
+PromiseStatus = Literal["passed", "failed", "not attempted", "not tried"]
+Status = Literal["passed", "failed", "unfinished", "not attempted"]
+OUTCOMES = {"passed": "kept", "failed": "broken", "not attempted": "not attempted", "not tried": "not tried"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    promise: Promise
+    status: PromiseStatus
+    message: str = ""
+    seed: int | None = None  # of the run that broke the promise
+    trace: Trace | None = None
+    requests: Sequence[Request] = ()  # the few that show the failure
+    stalled: bool = False
+    halt: str = ""  # the error that stopped the run before the promise could be judged
+    symptoms: frozenset[str] = frozenset()  # the run's exceptions or wrong answers, if one of them broke the promise
+    same_as: str | None = None  # the earlier promise whose failure explains this verdict too
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """How a class stood up to an exercise, or to `only` one of its promises. It is true only if the class passed."""
+
+    exercise: Exercise
+    verdicts: Sequence[Verdict]
+    only: str | None = None
+
+    def count(self, status: PromiseStatus) -> int:
+        return sum(verdict.status == status for verdict in self.verdicts)
+
+    @property
+    def status(self) -> Status:
+        if self.count("failed") or self.count("not tried"):
+            return "failed"
+        if self.count("not attempted"):
+            return "unfinished" if self.count("passed") else "not attempted"
+        return "passed"
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def as_json(self) -> dict[str, Any]:
+        checks = [
+            {
+                "name": v.promise.name,
+                "passed": v.status == "passed",
+                "status": v.status,
+                "message": v.message or v.promise.statement,
+                "same_as": v.same_as,
+            }
+            for v in self.verdicts
+        ]
+        return {
+            "exercise": self.exercise.name,
+            "passed": self.passed,
+            "status": self.status,
+            "only": self.only,
+            "summary": repr(self),
+            "checks": checks,
+        }
+
+    def __repr__(self) -> str:
+        name, total = self.exercise.name, len(self.exercise.promises)
+        if self.only is not None:
+            others = plural(total - 1, "other promise")
+            return f"{name}, only {self.only}: {OUTCOMES[self.verdicts[0].status]} ({others} not tried)"
+        if self.status == "not attempted":
+            return f"{name}: {self.status}"
+        if self.count("not tried") == total:
+            return f"{name}: {self.status}, no promise could be tried"
+        parts = [f"{name}: {self.status}", f"{self.count('passed')} of {total} promises kept"]
+        if unwritten := self.count("not attempted"):
+            parts.append(f"{unwritten} still to write")
+        if untried := self.count("not tried"):
+            parts.append(f"{untried} not tried")
+        return ", ".join(parts)
+
+    def _ipython_display_(self) -> None:
+        """`check` has printed it already, wherever in the cell it stood."""
+
+
+def chosen(exercise: Exercise, only: str | None) -> Sequence[Promise]:
+    return exercise.promises if only is None else [exercise.promise(only)]
+
+
+def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None) -> Report:
+    """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
+    linked: list[Verdict] = []
+    for verdict in verdicts:
+        for first in (earlier for earlier in linked if earlier.same_as is None):
+            if verdict.halt and verdict.halt == first.halt:
+                verdict = _not_tried(verdict.promise, first)
+                break
+            if verdict.symptoms & first.symptoms:
+                verdict = replace(verdict, same_as=first.promise.name)
+                break
+        linked.append(verdict)
+    rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
+    return Report(exercise, linked + rest, only)
+
+
+def _not_tried(promise: Promise, cause: Verdict) -> Verdict:
+    name = cause.promise.name
+    return Verdict(promise, "not tried", f"Not tried, because of the error that stopped {name}.", same_as=name)

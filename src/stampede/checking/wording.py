@@ -1,0 +1,82 @@
+"""A report as the learner reads it, the same in a notebook and in a terminal."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import replace
+
+import click
+
+from ..view.timelines import Timeline
+from .promises import Exercise
+from .verdicts import OUTCOMES, Report, Verdict
+
+_MARKS = {
+    "passed": ("PASS", "green"),
+    "failed": ("FAIL", "red"),
+    "not attempted": ("TODO", "blue"),
+    "not tried": ("SKIP", "yellow"),
+}
+WIDTH = 100
+
+
+def overview(report: Report) -> str:
+    """The verdict, and a line for each promise."""
+    width = max(len(verdict.promise.name) for verdict in report.verdicts)
+    lines = [click.style(repr(report), bold=True)]
+    for verdict in report.verdicts:
+        mark, colour = _MARKS[verdict.status]
+        statement = f"\n{' ' * (width + 10)}".join(textwrap.wrap(verdict.promise.statement, WIDTH - width - 10))
+        lines.append(f"  {click.style(mark, fg=colour)}  {verdict.promise.name:{width}}  {statement}")
+    return "\n".join(lines)
+
+
+def worth_explaining(report: Report) -> list[Verdict]:
+    """The first failure of each cause, or with none, the first part that is not written."""
+    failed = [verdict for verdict in report.verdicts if verdict.status == "failed" and verdict.same_as is None]
+    return failed or [verdict for verdict in report.verdicts if verdict.status != "passed"][:1]
+
+
+def consequences(report: Report, cause: Verdict) -> list[str]:
+    """Lines that name the other promises that failed, or were not tried, for the same cause."""
+    lines = []
+    for status, opening in (("failed", "The same error broke"), ("not tried", "It kept these from being tried:")):
+        if names := [v.promise.name for v in report.verdicts if (v.same_as, v.status) == (cause.promise.name, status)]:
+            text = f"Also:     {opening} {', '.join(names)}."
+            lines += textwrap.wrap(text, WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False)
+    return lines
+
+
+def explanation(verdict: Verdict, *next_steps: str) -> str:
+    lines = [textwrap.fill(line, WIDTH, subsequent_indent=" " * 10) for line in verdict.message.splitlines()]
+    heading = f"{verdict.promise.name}: {OUTCOMES[verdict.status]}"
+    return "\n".join(["", click.style(heading, bold=True), *(f"  {line}" for line in [*lines, *next_steps])])
+
+
+def hints(exercise: Exercise, promise: str | None, step: int, call: Callable[..., str]) -> str:
+    """The first `step` hints, or with no promise, the choice. `call` words the request for more."""
+    if promise is None:
+        return "\n".join(["Choose a promise:", *(f"  {call(exercise.name, p.name)}" for p in exercise.promises)])
+    texts = exercise.promise(promise).hints
+    lines = [
+        textwrap.fill(f"Hint {number} of {len(texts)}: {text}", WIDTH, subsequent_indent="  ")
+        for number, text in enumerate(texts[:step], 1)
+    ]
+    return "\n".join([*lines, f"For more: {call(exercise.name, promise, step + 1)}"] if step < len(texts) else lines)
+
+
+def picture(verdict: Verdict) -> Timeline | None:
+    """The requests that show the failure; with none, what the workers did by themselves."""
+    if (trace := verdict.trace) is None or verdict.status != "failed":
+        return None
+    setup = trace.setup
+    whole = replace(
+        trace,
+        start=setup.start,
+        queries=[*setup.queries, *trace.queries],
+        listings=[*setup.listings, *trace.listings],
+        commands=[*setup.commands, *trace.commands],
+        incidents=[*setup.incidents, *trace.incidents],
+    )
+    requests = sorted(verdict.requests, key=lambda request: request.number)
+    drawn = Timeline(whole, requests, f"Broken: {verdict.promise.statement}")
+    return drawn if drawn.lanes else None

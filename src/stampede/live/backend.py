@@ -1,0 +1,224 @@
+"""The live back end: it starts the workers' processes, passes orders to them, and takes their reports."""
+
+import asyncio
+import gc
+import hmac
+import secrets
+import sys
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+
+from ..errors import Stalled
+from ..run.core import Run
+from ..run.worker import Call
+from ..scenario import Scenario
+from ..scenario.faults import CommandRuns
+from ..service.db import Row
+from ..service.interface import Service
+from ..trace import Command, Incident, Mark, Query, Request
+from ..trace.problems import Example, Kind
+from .postgres.database import Database
+from .postgres.schema import Schema
+from .processes.channel import TOKEN, Channel, Job
+from .processes.launcher import WorkerProcesses
+from .processes.monitor import START_LIMIT
+from .processes.scope import HOST, STARTUP_LIMIT, ProcessScope
+from .redis.cache import Cache, Dial
+from .result import LiveTrace, sendings, shortfall
+from .timers import TimerQueue
+
+POLL_INTERVAL = 0.005  # seconds
+
+
+class Over(Exception):
+    """Ends the run's tasks."""
+
+
+class LiveBackend:
+    _processes: WorkerProcesses
+    _tasks: asyncio.TaskGroup
+
+    def __init__(
+        self, service: Service, scenario: Scenario, cache: Cache, schema: Schema, connection: psycopg.Connection[Any]
+    ) -> None:
+        self.interrupted = threading.Event()
+        self._service, self._scenario, self._cache = service, scenario, cache
+        self._schema, self._connection = schema, connection
+        self._clock = TimerQueue()
+        self._run = Run(scenario, self._clock, self)
+        self._database = Database(schema, self._run)
+        self._token = secrets.token_bytes(TOKEN)
+        self._channels: dict[int, Channel] = {}
+        self._milestones: dict[str, set[int]] = defaultdict(set)  # the workers that have reached each
+        self._began: dict[int, float] = {}  # when each request's `get` was called
+        self._in_flight: dict[tuple[int, int], Command] = {}
+        self._holds_replies = any(
+            isinstance(getattr(fault, when, None), CommandRuns) for fault in scenario.faults for when in ("at", "until")
+        )
+
+    @property
+    def progress(self) -> float:
+        return self._run.now / (self._scenario.seconds + 0.1) if self._run.launched else 0.0
+
+    def play(self, scope: ProcessScope, dial: Dial) -> LiveTrace:
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # psycopg's need, on Windows
+            gc.freeze()  # a collection that went through all of a kernel's objects would hold up the traffic
+            try:
+                runner.run(self._main(scope, dial))
+            except ExceptionGroup as group:
+                if not isinstance(first := group.exceptions[0], Over):
+                    raise first from None
+            finally:
+                gc.unfreeze()
+        return self._take_trace()
+
+    async def _main(self, scope: ProcessScope, dial: Dial) -> None:
+        scenario, run = self._scenario, self._run
+        arrivals = list(scenario.arrivals())  # drawn now, so that the drawing delays none
+        listener = await asyncio.start_server(self._admit, HOST, 0)
+        port = listener.sockets[0].getsockname()[1]
+        job = Job(
+            self._service, dial, self._cache.urls(), scenario.redis_timeout, port, self._token, self._holds_replies
+        )
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self._tasks.create_task(self._watch_for_interrupt())
+                self._tasks.create_task(self._clock.run())
+                self._processes = WorkerProcesses(scope, f"{__package__}.processes.worker", job, scenario.workers)
+                self._database.pool = await self._schema.pool(scenario.pool)
+                await self._wait_for_workers("connected", STARTUP_LIMIT + scenario.workers)
+                run.scheduler.launch()
+                await self._wait_for_workers("started", START_LIMIT + 5, "start")
+                with self._clock.restart() as startup:
+                    run.open(startup, iter(arrivals))
+                while not run.over:
+                    await asyncio.sleep(POLL_INTERVAL)
+                await self._wait_for_workers("finished", 15, "finish")
+                raise Over
+        finally:
+            listener.close()
+            for channel in self._channels.values():
+                channel.close()
+            if hasattr(self._database, "pool"):
+                await self._database.pool.close()
+
+    async def _watch_for_interrupt(self) -> None:
+        while not self.interrupted.is_set():
+            await asyncio.sleep(10 * POLL_INTERVAL)
+        raise Over
+
+    async def _wait_for_workers(self, milestone: str, seconds: float, order: str | None = None) -> None:
+        """Wait until every worker that is able to has reached `milestone`."""
+        run = self._run
+        able = {worker for worker in run.living if not (run.over and run.pauses[worker])}
+        for worker in able if order else ():
+            self._channels[worker].post(order)
+        deadline = run.now + seconds
+        while not able <= self._milestones[milestone]:
+            if run.now > deadline:
+                raise Stalled(f"kept a worker from answering for {seconds:g} s", "Look for a blocking call.")
+            if not order:
+                self._processes.require_alive()
+            await asyncio.sleep(POLL_INTERVAL if order else 0.05)
+
+    async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
+            hello = await reader.readexactly(TOKEN + 1)
+            if hmac.compare_digest(hello[:TOKEN], self._token):
+                self._channels[hello[TOKEN]] = Channel(reader, writer)
+                self._tasks.create_task(self._listen(hello[TOKEN]))
+                return
+        writer.close()
+
+    async def _listen(self, worker: int) -> None:
+        self._milestones["connected"].add(worker)
+        async for message in self._channels[worker].messages():
+            self._receive(worker, message)
+        if worker in self._run.living:
+            raise self._processes.exit_error(worker)
+
+    def _receive(self, worker: int, message: tuple[Any, ...]) -> None:
+        run, origin, post = self._run, self._clock.origin, self._channels[worker].post
+        match message:
+            case "began", number, time:
+                self._began[number] = time - origin
+            case "sent", ticket, name, key, request, time:
+                command = self._in_flight[worker, ticket] = Command(name, key, worker, request, time - origin)
+                run.commands.append(command)
+            case "ran", ticket, found, time:
+                command = self._in_flight.pop((worker, ticket))
+                command.ran, command.found = time - origin, found
+                if self._holds_replies:
+                    run.scheduler.observe(CommandRuns, worker, command.request)
+                    post("settle", ticket, None, None)
+            case "answered" | "raised" as report, *details, time:
+                getattr(run, report)(*details, time - origin)
+            case "changed" | "problem" as report, *details:
+                getattr(run, report)(*details)
+            case "query", ticket, product, request, time if worker in run.living and not run.over:
+                query = Query(product, worker, request, time - origin)
+                self._database.ask(ticket, query, partial(post, "settle", ticket), self._tasks)
+            case "left", ticket:
+                self._database.leave(worker, ticket)
+            case "marked", text, time:
+                run.marks.append(Mark(time - origin, worker, text))
+            case "printed", stream, text:
+                getattr(sys, stream).write(text)
+            case "reached", milestone:
+                self._milestones[milestone].add(worker)
+
+    # The core's orders.
+
+    def send(self, request: Request) -> None:
+        self._channels[request.worker].post("get", request.number, request.product)
+
+    def notify(self, worker: int, call: Call, product: int) -> None:
+        self._channels[worker].post("on_change", call, product)
+
+    def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
+        self._channels[worker].post("cancel", call, problem)
+
+    def kill(self, worker: int) -> None:
+        self._database.forget(worker)
+        self._processes.processes[worker].kill()
+
+    def pause(self, worker: int) -> None:
+        self._processes.processes[worker].pause()
+
+    def resume(self, worker: int) -> None:
+        self._processes.processes[worker].resume()
+
+    def write(self, product: int, row: Row | None) -> None:
+        self._schema.write(self._connection, product, row)
+
+    def begin(self, incident: Incident) -> None:
+        self._cache.begin(incident.fault)
+
+    def end(self, incident: Incident) -> None:
+        self._cache.end(incident.fault)
+
+    def stop(self) -> None:
+        """`_main` sees that the run is over."""
+
+    def _take_trace(self) -> LiveTrace:
+        """The workers' reports came in no order, and some after the end."""
+        run, end = self._run, self._run.ended
+        run.queries.sort(key=lambda query: query.asked)
+        for query in run.queries:
+            query.ended = min(query.ended, end)
+            if query.started is not None and query.started > end:
+                query.started = end
+        run.commands = sorted((command for command in run.commands if command.sent <= end), key=lambda c: c.sent)
+        run.marks.sort(key=lambda mark: mark.time)
+        behind = shortfall(self._scenario, sendings(run.requests, self._began, run.scheduler.incidents), run.queries)
+        if behind:
+            run.problem("runner", Example(str(behind)))
+        count = self._schema.count(self._connection)
+        return run.trace(
+            LiveTrace, self._service.name, self._cache.size(), live=True, postgres_queries=count, shortfall=behind
+        )

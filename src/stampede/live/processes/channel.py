@@ -1,0 +1,60 @@
+"""Messages between the runner and a worker. A message is a name with its arguments."""
+
+import asyncio
+import pickle
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...service.interface import Service
+from ..redis.cache import Dial
+
+clock = time.perf_counter  # the same in every process of a machine
+TOKEN = 32  # bytes
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker finds in its private folder."""
+
+    service: Service
+    dial: Dial
+    redis_urls: list[str]
+    redis_timeout: float | None
+    port: int
+    token: bytes  # nothing is unpickled from a caller that does not know it
+    holds_replies: bool  # a fault waits for a command, so each reply waits for the runner's word
+
+
+class Channel:
+    """What is posted in one turn of the event loop travels together."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._loop = asyncio.get_running_loop()
+        self._outbox: list[tuple[Any, ...]] = []
+
+    def post(self, *message: Any) -> None:
+        if not self._outbox:
+            self._loop.call_soon(self.flush)
+        self._outbox.append(message)
+
+    def flush(self) -> None:
+        batch, self._outbox = self._outbox, []
+        if batch and not self._writer.is_closing():
+            data = pickle.dumps(batch)
+            self._writer.write(len(data).to_bytes(4) + data)
+
+    async def messages(self) -> AsyncIterator[tuple[Any, ...]]:
+        """Ends when the other process does."""
+        while True:
+            try:
+                data = await self._reader.readexactly(int.from_bytes(await self._reader.readexactly(4)))
+            except (asyncio.IncompleteReadError, ConnectionError):
+                return
+            for message in pickle.loads(data):
+                yield message
+
+    def close(self) -> None:
+        self._writer.transport.abort()

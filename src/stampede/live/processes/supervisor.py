@@ -1,0 +1,111 @@
+"""The process that starts a scope's programs, and removes them and their files when its owner is gone.
+
+It takes one order a line on stdin, and the end of stdin is the order to clear up, which even SIGKILL gives.
+It runs as a script and imports nothing of the course.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+GRACE = 3.0  # seconds that a program has to obey its stop signal
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._programs: list[tuple[subprocess.Popen[bytes], int | None]] = []
+        self._folders: list[str] = []
+        self._cleanups: list[tuple[list[str], str]] = []
+
+    def folder(self) -> str:
+        self._folders.append(tempfile.mkdtemp(prefix="stampede-"))
+        return self._folders[-1]
+
+    def start(self, command: list[str], log: str, stop_signal: int | None, options: dict[str, Any]) -> list[int]:
+        with open(log, "ab") as output:
+            options.update(stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
+            program = subprocess.Popen(command, **options)
+        self._programs.append((program, stop_signal))
+        return [len(self._programs) - 1, program.pid]
+
+    def poll(self, number: int) -> int | None:
+        """What a program leaves running goes with it, at once, while its id cannot be another's."""
+        program = self._programs[number][0]
+        if program.returncode is None and program.poll() is not None and sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(program.pid, signal.SIGKILL)
+        return program.returncode
+
+    def send(self, number: int, signum: int) -> None:
+        if self.poll(number) is None:
+            self._programs[number][0].send_signal(signum)
+
+    def stop(self, number: int) -> None:
+        program, stop_signal = self._programs[number]
+        if self.poll(number) is not None:
+            return
+        head = psutil.Process(program.pid)
+        family = [head, *head.children(recursive=True)]
+        if stop_signal:
+            for member in family:
+                with suppress(psutil.Error):
+                    member.send_signal(stop_signal)
+                    member.resume()  # a stopped process sees no signal but SIGKILL
+            with suppress(subprocess.TimeoutExpired):
+                program.wait(GRACE)
+        for member in family:
+            with suppress(psutil.Error):
+                member.kill()
+        program.wait()
+
+    def afterwards(self, command: list[str], given: str) -> None:
+        self._cleanups.append((command, given))
+
+    def clear(self) -> None:
+        for number in reversed(range(len(self._programs))):
+            with suppress(psutil.Error):
+                self.stop(number)
+        for command, given in self._cleanups:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                subprocess.run(command, input=given.encode(), stdout=subprocess.DEVNULL, timeout=60)
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        if os.fork():  # whoever kills the owner's children must not find the supervisor among them
+            os._exit(0)
+        with suppress(ValueError, OSError):  # each request in flight may hold a connection
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536) if hard > 0 else 10_240, hard))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    supervisor = Supervisor()
+    try:
+        for line in sys.stdin.buffer:
+            ticket, order, arguments = json.loads(line)
+            if order == "close":
+                break
+            try:
+                reply = [ticket, getattr(supervisor, order)(*arguments), None]
+            except (OSError, psutil.Error) as error:
+                reply = [ticket, None, str(error)]
+            with suppress(OSError):
+                os.write(1, json.dumps(reply).encode() + b"\n")
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        supervisor.clear()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""A worker's process: one copy of the service, serving what the runner sends and reporting what it does."""
+
+import asyncio
+import gc
+import io
+import os
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ...errors import DatabaseError
+from ...run.worker import REQUEST, Call, Worker
+from ...service import marks
+from ...service.db import Db
+from ...trace import was_found
+from ...trace.problems import Example, Kind
+from ...trace.transport import plain
+from ..redis import command_hooks
+from .channel import Channel, Job, clock
+from .launcher import read_job
+from .monitor import WorkerMonitor
+from .scope import HOST
+
+
+class Printer(io.TextIOBase):
+    """The learner's prints belong where the run was started, whichever thread makes them."""
+
+    def __init__(self, channel: Channel, stream: str) -> None:
+        self._post = partial(channel.post, "printed", stream)
+        self._loop = asyncio.get_running_loop()
+
+    def write(self, text: str) -> int:
+        if threading.current_thread() is threading.main_thread():
+            self._post(text)
+        else:
+            self._loop.call_soon_threadsafe(self._post, text)
+        return len(text)
+
+
+class RemoteReports:
+    """Sends a worker's reports to the run's core."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._post = channel.post
+
+    def answered(self, number: int, answer: object) -> None:
+        self._post("answered", number, plain(answer), clock())
+
+    def raised(self, number: int, headline: str, failure: Example | None) -> None:
+        self._post("raised", number, headline, failure, clock())
+
+    def changed(self, call: Call, failure: Example | None) -> None:
+        self._post("changed", call, failure)
+
+    def problem(self, kind: Kind, example: Example) -> None:
+        self._post("problem", kind, example)
+
+
+class Orders:
+    """Its public methods are the messages that the runner can send."""
+
+    def __init__(self, job: Job, channel: Channel, redis: Any, monitor: WorkerMonitor) -> None:
+        self._job, self._redis, self._monitor = job, redis, monitor
+        self._post, self._loop = channel.post, asyncio.get_running_loop()
+        self._worker = Worker(RemoteReports(channel), monitor.halt)
+        self._waiting: dict[int, asyncio.Future[Any]] = {}  # for the runner's word, by ticket
+        self._tickets = count()
+        command_hooks.install(self._sending)
+        marks.listener = lambda text: self._post("marked", plain(text), clock())
+        self._loop.set_exception_handler(self._crashed)
+
+    def start(self) -> None:
+        self._starting = asyncio.create_task(self._start())
+
+    async def _start(self) -> None:
+        self._worker.service = await self._monitor.start(self._job.service, self._redis, Db(self._query))
+        self._post("reached", "started")
+
+    def get(self, number: int, product: int) -> None:
+        self._loop.call_soon(self._began, number)  # just before the task's first step
+        self._worker.tasks[number] = asyncio.create_task(self._worker.get(number, product))
+
+    def _began(self, number: int) -> None:
+        self._monitor.stepped()
+        self._post("began", number, clock())
+
+    def on_change(self, call: Call, product: int) -> None:
+        self._worker.tasks[call] = asyncio.create_task(self._worker.on_change(call, product))
+
+    def cancel(self, call: Call, problem: Kind | None) -> None:
+        self._worker.cancel(call, problem)
+
+    def settle(self, ticket: int, answer: Any, error: str | None) -> None:
+        if (future := self._waiting.get(ticket)) and not future.done():
+            future.set_exception(DatabaseError(error)) if error else future.set_result(answer)
+
+    def finish(self) -> None:
+        """A task that raised is reported when it is collected, or here if the service still holds it."""
+        gc.collect()
+        for task in [task for task in gc.get_objects() if type(task) is asyncio.Task and task._log_traceback]:
+            self._crashed(None, {"exception": task.exception()})
+        self._post("reached", "finished")
+
+    async def _wait(self, ticket: int) -> Any:
+        self._waiting[ticket] = self._loop.create_future()
+        try:
+            return await self._waiting[ticket]
+        finally:
+            del self._waiting[ticket]
+
+    async def _query(self, product: int | None) -> Any:
+        ticket = next(self._tickets)
+        self._post("query", ticket, product, REQUEST.get(), clock())
+        try:
+            return await self._wait(ticket)
+        except asyncio.CancelledError:
+            self._post("left", ticket)
+            raise
+
+    def _sending(self, name: str, arguments: Sequence[Any]) -> command_hooks.Replied:
+        ticket = next(self._tickets)
+        self._post("sent", ticket, name, plain(arguments[0]) if arguments else None, REQUEST.get(), clock())
+        return partial(self._replied, ticket)
+
+    async def _replied(self, ticket: int, reply: object) -> None:
+        self._monitor.stepped()
+        self._post("ran", ticket, was_found(reply), clock())
+        if self._job.holds_replies:
+            await self._wait(ticket)
+
+    def _crashed(self, loop: object, context: Mapping[str, Any]) -> None:
+        if error := context.get("exception"):
+            self._worker.crashed(error)
+
+
+async def main(folder: Path, number: int) -> None:
+    job: Job = read_job(folder)
+    redis = await job.dial(job.redis_timeout)
+    reader, writer = await asyncio.open_connection(HOST, job.port)
+    writer.write(job.token + bytes([number]))
+    channel = Channel(reader, writer)
+    sys.stdout, sys.stderr = Printer(channel, "stdout"), Printer(channel, "stderr")
+    orders = Orders(job, channel, redis, WorkerMonitor(folder, job.redis_urls, channel.flush))
+    gc.freeze()  # a collection that went through all the imported modules would show as latency
+    async for name, *arguments in channel.messages():
+        getattr(orders, name)(*arguments)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Path(sys.argv[1]), int(sys.argv[2])))

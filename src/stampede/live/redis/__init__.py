@@ -1,0 +1,1 @@
+"""Real Redis set-ups, and the hooks that see a worker's commands."""

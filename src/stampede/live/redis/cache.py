@@ -1,0 +1,165 @@
+"""The Redis that a run plays against: how a worker reaches it, and which faults it can suffer."""
+
+import asyncio
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import redis
+import redis.asyncio
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from ...scenario.faults import Fault, Flush, RedisHangs, RedisRefuses
+from ...service.client import pool_options
+from ..processes import programs
+from ..processes.scope import HOST, Process, ProcessScope, free_port
+
+WARM_CONNECTIONS = 50  # for each worker: a shop that is open has a warm pool
+
+# Runs in a worker, with the scenario's redis_timeout, and gives the service's `redis`. It is sent by pickle.
+Dial = Callable[[float | None], Awaitable[Any]]
+
+
+class Cache(ABC):
+    """Subclass it to play against another set-up, such as Sentinel or Cluster, with faults of its own."""
+
+    @abstractmethod
+    def prepare(self, scope: ProcessScope) -> Dial:
+        """Get ready for a run: no keys and no faults. `scope` closes when that run ends."""
+
+    @abstractmethod
+    def urls(self) -> list[str]:
+        """Once prepared: every server that a worker may connect to, each with its database."""
+
+    @abstractmethod
+    def size(self) -> tuple[int, int]:
+        """After a run: the number of keys, and the bytes in their names and values."""
+
+    def why_not(self, fault: Fault) -> str | None:
+        """The reason why this fault cannot be played, or None if it can."""
+        return "this Redis has no way to suffer it"
+
+    def begin(self, fault: Fault) -> None:
+        """The traffic waits while this runs, so anything slow belongs on a thread."""
+        raise NotImplementedError
+
+    def end(self, fault: Fault) -> None:
+        raise NotImplementedError
+
+
+async def dial(url: str, timeout: float | None) -> redis.asyncio.Redis:
+    pool = redis.asyncio.ConnectionPool.from_url(url, **pool_options(timeout))
+    with suppress(redis.TimeoutError):
+        opening = (pool.get_connection() for _ in range(WARM_CONNECTIONS))  # type: ignore[no-untyped-call]
+        for connection in await asyncio.gather(*opening):
+            await pool.release(connection)
+    return redis.asyncio.Redis(connection_pool=pool)
+
+
+def admin(url: str) -> redis.Redis:
+    """A client for the runner itself, which never waits for long."""
+    return redis.Redis.from_url(
+        url, socket_timeout=10, socket_connect_timeout=5, retry=Retry(NoBackoff(), 0), protocol=2
+    )
+
+
+def answers(client: redis.Redis) -> bool:
+    try:
+        return bool(client.ping())
+    except redis.RedisError:
+        return False
+
+
+def measure(client: redis.Redis, keys: Sequence[bytes]) -> tuple[int, int]:
+    """A string counts with its length, and any other value with that of its dump."""
+    pipe = client.pipeline(transaction=False)
+    for key in keys:
+        pipe.strlen(key)
+    lengths = zip(keys, pipe.execute(raise_on_error=False), strict=True)
+    return len(keys), sum(len(key) + (n if isinstance(n, int) else len(client.dump(key) or b"")) for key, n in lengths)
+
+
+class OwnRedis(Cache):
+    """One throw-away redis-server, which only those who know its random password can use."""
+
+    process: Process
+
+    def __init__(self, scope: ProcessScope) -> None:
+        self._scope, self._program = scope, programs.require("redis-server")
+        self._folder: Path = scope.folder()
+        port, password = free_port(), secrets.token_hex(16)
+        settings = f'bind {HOST}\nport {port}\nrequirepass {password}\nsave ""\ntcp-backlog 4096\nmaxclients 60000\n'
+        (self._folder / "redis.conf").write_text(settings, encoding="utf-8")
+        self.url = f"redis://:{password}@{HOST}:{port}"
+        self._client = admin(self.url)
+        self._faults: list[Fault] = []
+        self._frozen = self._flush_due = False
+        self._launch()
+
+    def _launch(self) -> None:
+        self._down = False
+        self.process = self._scope.start([self._program, "./redis.conf"], self._folder / "log", cwd=str(self._folder))
+
+    def _awake(self) -> redis.Redis:
+        self.process.wait_until(lambda: answers(self._client))
+        return self._client
+
+    def _heal(self) -> redis.Redis:
+        self._faults.clear()
+        self._update()
+        return self._awake()
+
+    def prepare(self, scope: ProcessScope) -> Dial:
+        self._heal().flushall()
+        self._client.script_flush()
+        return partial(dial, self.url)
+
+    def urls(self) -> list[str]:
+        return [self.url]
+
+    def size(self) -> tuple[int, int]:
+        return measure(self._heal(), list(set(self._client.scan_iter(count=1000))))
+
+    def why_not(self, fault: Fault) -> str | None:
+        if isinstance(fault, RedisRefuses | RedisHangs) and fault.worker is not None:
+            return "a real server stops for all workers or for none, so leave out `worker`"
+        return None if isinstance(fault, Flush | RedisRefuses | RedisHangs) else super().why_not(fault)
+
+    def begin(self, fault: Fault) -> None:
+        if isinstance(fault, Flush):
+            self._flush_due = True
+        else:
+            self._faults.append(fault)
+        self._update()
+
+    def end(self, fault: Fault) -> None:
+        self._faults.remove(fault)
+        self._update()
+
+    def _update(self) -> None:
+        """A server that refuses has saved its keys and exited. One that hangs has had SIGSTOP."""
+        down = any(isinstance(fault, RedisRefuses) for fault in self._faults)
+        frozen = bool(self._faults) and not down
+        if self._frozen and not frozen:
+            self.process.resume()
+        if down and not self._down:
+            self._awake().shutdown(save=True)
+            self.process.stop()
+            self._down = True
+        elif self._down and not down:
+            if self._flush_due:
+                (self._folder / "dump.rdb").unlink()
+                self._flush_due = False
+            self._launch()
+        if self._flush_due and not self._faults:
+            self._awake().flushall()
+            self._flush_due = False
+        if frozen and not self._frozen:
+            self._awake()
+            self.process.pause()
+        self._frozen = frozen

@@ -1,0 +1,1 @@
+"""What both runners share: the core of a run, the process in which the user's code runs, and progress."""

@@ -1,0 +1,56 @@
+"""The shop's products through time: what the database holds, and what a right answer is."""
+
+import math
+import reprlib
+from collections.abc import Iterable
+
+from ..service.db import Row
+from ..trace import Request
+
+_COLOURS = ("Red", "Blue", "Green", "Black", "Amber", "White", "Grey")
+_THINGS = ("kettle", "lamp", "backpack", "teapot", "scarf", "clock", "mug", "radio", "chair", "kite", "pen")
+
+
+def make_row(product: int, version: int = 1) -> Row:
+    name = f"{_COLOURS[(product - 1) % 7]} {_THINGS[(product - 1) % 11]}"
+    return {"id": product, "name": name, "price": 10 + product * 37 % 90 + version, "version": version}
+
+
+class Catalogue:
+    def __init__(self, ids: Iterable[int]) -> None:
+        self._ids = set(ids)
+        # Newest first: each state of the product, and when it was replaced.
+        self._histories: dict[int, list[tuple[Row | None, float]]] = {}
+
+    def _history(self, product: int) -> list[tuple[Row | None, float]]:
+        if product not in self._histories:
+            self._histories[product] = [(make_row(product) if product in self._ids else None, math.inf)]
+        return self._histories[product]
+
+    def ids(self) -> list[int]:
+        return sorted(self._ids)
+
+    def row(self, product: int) -> Row | None:
+        row = self._history(product)[0][0]
+        return None if row is None else dict(row)
+
+    def change(self, product: int, now: float, delete: bool = False) -> Row | None:
+        """Create, reprice or delete a product, and return its new row."""
+        history = self._history(product)
+        version = 1 + sum(row is not None for row, _ in history)
+        history[0] = (history[0][0], now)
+        history.insert(0, (None if delete else make_row(product, version), math.inf))
+        (self._ids.discard if delete else self._ids.add)(product)
+        return self.row(product)
+
+    def judge(self, request: Request, answer: object) -> None:
+        """An answer is right if the database held it at some time. Extra fields do no harm."""
+        for row, replaced in self._history(request.product):
+            if answer == row or row and isinstance(answer, dict) and row.items() <= answer.items():
+                request.outcome = "ok"
+                request.version = row["version"] if row else None
+                if replaced < request.arrived:
+                    request.stale = request.arrived - replaced
+                return
+        request.outcome = "wrong"
+        request.detail = reprlib.repr(answer)

@@ -1,0 +1,272 @@
+"""The core of a run, simulated or live: it sends the traffic, plays the faults, keeps the records and makes the trace.
+
+A back end gives it a clock and carries out its orders. Workers report to it through the methods of `Reports`.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar
+
+from ..scenario import Scenario, faults
+from ..scenario.phases import Arrival
+from ..service.db import Row
+from ..trace import Command, Incident, Mark, Outcome, Query, Request, Trace, shift
+from ..trace.problems import Example, Kind, Problems
+from .catalogue import Catalogue
+from .scheduler import FaultScheduler
+from .worker import Call
+
+AnyTrace = TypeVar("AnyTrace", bound=Trace)
+
+
+class Clock(Protocol):
+    @property
+    def now(self) -> float: ...
+
+    def at(self, when: float, action: Callable[..., Any], /, *args: Any) -> None: ...
+
+
+class Backend(Protocol):
+    def send(self, request: Request) -> None:
+        """Call `get` on the request's worker."""
+
+    def notify(self, worker: int, call: Call, product: int) -> None:
+        """Call `on_change`."""
+
+    def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
+        """With a `problem`, the call has timed out, and the worker is to report where it was waiting."""
+
+    def kill(self, worker: int) -> None: ...
+
+    def pause(self, worker: int) -> None: ...
+
+    def resume(self, worker: int) -> None: ...
+
+    def write(self, product: int, row: Row | None) -> None:
+        """A product has changed in the catalogue."""
+
+    def begin(self, incident: Incident) -> None:
+        """Start a fault of Redis, or of the way to it."""
+
+    def end(self, incident: Incident) -> None: ...
+
+    def stop(self) -> None:
+        """The run is over."""
+
+
+class Run:
+    def __init__(self, scenario: Scenario, clock: Clock, backend: Backend) -> None:
+        self.scenario, self._clock, self._backend = scenario, clock, backend
+        self.catalogue = Catalogue(scenario.ids)
+        self.scheduler = FaultScheduler(scenario.faults, self)
+        self.requests: list[Request] = []
+        self.queries: list[Query] = []
+        self.commands: list[Command] = []
+        self.marks: list[Mark] = []
+        self.living = list(range(scenario.workers))
+        self.pauses: Counter[int] = Counter()  # the pauses that hold each worker now
+        self.unanswered = 0
+        self.launched, self.ended = 0.0, math.inf
+        self.phases_over = False
+        self._problems = Problems()
+        self._changes: dict[Call, Incident] = {}  # the calls of on_change that are under way
+        self._arrivals: Iterator[Arrival] = iter(())
+        # All requests have the same timeout, so one timer for the oldest serves them all.
+        self._timed: deque[Request] = deque()
+
+    @property
+    def now(self) -> float:
+        return self._clock.now
+
+    @property
+    def over(self) -> bool:
+        return self.ended < math.inf
+
+    def open(self, startup: float, arrivals: Iterator[Arrival]) -> None:
+        """Call at time 0, after the workers took `startup` seconds to start. Their records move into the past."""
+        self.launched, self._arrivals = -startup, arrivals
+        shift([*self.queries, *self.commands, *self.marks, *self.scheduler.incidents], -startup)
+        self.scheduler.open(self.scenario.opening)
+        self._plan_arrival()
+
+    def _plan_arrival(self) -> None:
+        if arrival := next(self._arrivals, None):
+            self._clock.at(arrival[0], self._arrive, *arrival)
+        else:
+            self._clock.at(max(self.scenario.seconds, self.now), self._end_phases)
+
+    def _arrive(self, time: float, product: int, worker: int) -> None:
+        """Open loop: a request goes out at its time, whatever became of those before it."""
+        self._ask(time, product, worker)
+        self._plan_arrival()
+
+    def _end_phases(self) -> None:
+        self.phases_over = True
+        self._stop_if_done()
+
+    def _stop_if_done(self, confirmed: bool = False) -> None:
+        if self.phases_over and not (self.unanswered or self.scheduler.due or self._changes or self.over):
+            if confirmed:
+                self.ended = self.now
+                self._backend.stop()
+            else:  # first what is ready, such as the `finally` of a request that was just cancelled
+                self._clock.at(self.now, self._stop_if_done, True)
+
+    # Requests.
+
+    def _route(self, worker: int, turn: int = 0) -> int:
+        """Like a load balancer, pass over a dead worker."""
+        return worker if worker in self.living or not self.living else self.living[turn % len(self.living)]
+
+    def _ask(self, time: float, product: int, worker: int) -> None:
+        number = len(self.requests)
+        request = Request(number, product, worker if worker in self.living else self._route(worker, number), time)
+        self.requests.append(request)
+        self.unanswered += 1
+        if not self.living:
+            return self._abandon(request, "lost")
+        self._backend.send(request)
+        if not self._timed:
+            self._clock.at(time + self.scenario.timeout, self._expire)
+        self._timed.append(request)
+
+    def _expire(self) -> None:
+        while self._timed:
+            request = self._timed[0]
+            if request.outcome == "pending":
+                if (deadline := request.arrived + self.scenario.timeout) > self.now:
+                    return self._clock.at(deadline, self._expire)
+                self._abandon(request, "timed out")
+            self._timed.popleft()
+
+    def _abandon(self, request: Request, outcome: Outcome) -> None:
+        """The shopper stops waiting now, even if the worker is in no state to notice."""
+        if request.outcome == "pending":
+            request.outcome = outcome
+            if outcome == "timed out":
+                self._problems.expect("timed out")
+            if outcome != "lost":
+                self._backend.cancel(request.worker, request.number, "timed out" if outcome == "timed out" else None)
+            self._close(request, self.now)
+
+    def _close(self, request: Request, time: float) -> None:
+        request.ended = time
+        self.unanswered -= 1
+        if not self.unanswered:
+            self._stop_if_done()
+
+    def _give_up_change(self, call: Call) -> None:
+        if incident := self._changes.pop(call, None):
+            self._backend.cancel(incident.worker or 0, call, "on_change")
+            self._problems.expect("on_change")
+            self._stop_if_done()
+
+    # What the workers report. A live worker's report comes late, so it brings its time.
+
+    def answered(self, number: int, answer: object, time: float | None = None) -> None:
+        request = self.requests[number]
+        if time is not None and time > request.arrived + self.scenario.timeout:
+            self._abandon(request, "timed out")
+        if request.outcome == "pending":
+            self.catalogue.judge(request, answer)
+            if request.detail:
+                self.problem("wrong", Example(f"\n  get({request.product}) returned {request.detail}"))
+            self._close(request, self._clock.now if time is None else time)
+
+    def raised(self, number: int, headline: str, failure: Example | None, time: float | None = None) -> None:
+        request = self.requests[number]
+        if request.outcome == "pending":
+            request.outcome, request.detail = "failed" if failure else "refused", headline
+            if failure:
+                self.problem("failed", failure)
+            self._close(request, self.now if time is None else time)
+
+    def changed(self, call: Call, failure: Example | None) -> None:
+        if incident := self._changes.pop(call, None):
+            if failure:
+                self.problem("on_change", failure)
+            else:
+                incident.end = self.now
+                self.scheduler.observe(faults.ChangeReturns, incident.worker or 0, None)
+            self._stop_if_done()
+
+    def problem(self, kind: Kind, example: Example) -> None:
+        self._problems.note(kind, example)
+
+    # What the fault scheduler asks for.
+
+    def later(self, delay: float, action: Callable[[], None]) -> None:
+        def act() -> None:
+            if not self.over:
+                action()
+                self._stop_if_done()
+
+        self._clock.at(self.now + delay, act)
+
+    def begin(self, incident: Incident) -> None:
+        if self.over:
+            return
+        worker = incident.worker or 0
+        match fault := incident.fault:
+            case faults.Kill():
+                self._kill(worker)
+            case faults.Pause():
+                self.pauses[worker] += 1
+                self._backend.pause(worker)
+            case faults.Cancel():
+                if incident.request is not None and incident.request < len(self.requests):
+                    self._abandon(self.requests[incident.request], "cancelled")
+            case faults.Ask():
+                self._ask(self.now, fault.product, worker)
+            case faults.Change():
+                self._backend.write(fault.product, self.catalogue.change(fault.product, self.now, fault.delete))
+                incident.worker = self._route(worker)
+                if fault.notify:
+                    call = f"change {len(self.scheduler.incidents)}"
+                    incident.end, self._changes[call] = math.inf, incident
+                    self._backend.notify(incident.worker, call, fault.product)
+                    self._clock.at(self.now + self.scenario.timeout, self._give_up_change, call)
+            case _:
+                self._backend.begin(incident)
+
+    def end(self, incident: Incident) -> None:
+        if self.over:
+            return
+        if isinstance(incident.fault, faults.Pause):
+            worker = incident.worker or 0
+            self.pauses[worker] -= 1
+            if worker in self.living and not self.pauses[worker]:
+                self._backend.resume(worker)
+        else:
+            self._backend.end(incident)
+
+    def _kill(self, worker: int) -> None:
+        if worker in self.living:
+            self.living.remove(worker)
+            self._backend.kill(worker)
+            for request in self._timed:
+                if request.worker == worker:
+                    self._abandon(request, "lost")
+
+    def trace(self, kind: type[AnyTrace], service: str, redis_size: tuple[int, int], **more: Any) -> AnyTrace:
+        """The whole run, its set-up included. `more` are further fields of `kind`."""
+        for query in self.queries:
+            if query.ended == math.inf:
+                query.ended = self.ended
+        return kind(
+            service=service,
+            scenario=self.scenario,
+            start=self.launched,
+            end=self.ended,
+            requests=self.requests,
+            queries=[query for query in self.queries if query.product is not None],
+            listings=[query for query in self.queries if query.product is None],
+            commands=self.commands,
+            incidents=[incident for incident in self.scheduler.incidents if incident.start <= self.ended],
+            problems=self._problems.report(self.requests),
+            marks=self.marks,
+            redis_keys=redis_size[0],
+            redis_bytes=redis_size[1],
+            **more,
+        )

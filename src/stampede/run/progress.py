@@ -1,0 +1,61 @@
+"""How a run tells the person who waits for it about its progress and its problems."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tqdm import tqdm
+
+Progress = Callable[[float], object]  # takes the share that is done; may raise to stop the run
+
+
+def progress_is_off() -> bool:
+    """A progress bar differs from run to run, so saved notebooks are made and validated without one."""
+    return os.environ.get("STAMPEDE_PROGRESS") == "0"
+
+
+class _InCell:
+    """Takes the bar in a notebook, where stderr would leave an empty red strip behind."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        bundle = {"text/plain": text.strip()} if text.strip() else {}
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        elif bundle:
+            self._handle = display(bundle, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+    def flush(self) -> None:
+        pass
+
+
+class Watcher:
+    """Writes to stderr, or to the running cell. Sliders put a watcher of their own in its place."""
+
+    @contextmanager
+    def progress(self, name: str) -> Iterator[Progress]:
+        file = _InCell() if "ipykernel" in type(sys.stderr).__module__ else sys.stderr
+        look: dict[str, Any] = {"bar_format": "{desc} {percentage:3.0f}% |{bar:30}| {elapsed}", "leave": False}
+        with tqdm(total=1.0, desc=name, delay=1, file=file, disable=progress_is_off(), **look) as bar:
+
+            def advance(done: float) -> None:
+                bar.miniters = 0  # redraw the elapsed time even when the share stands still
+                bar.update(min(done, 1.0) - bar.n)
+
+            yield advance
+
+    def tell(self, text: str) -> None:
+        sys.stdout.flush()
+        print(text, file=sys.stderr, flush=True)
+
+
+watcher: ContextVar[Watcher] = ContextVar("watcher", default=Watcher())  # noqa: B039

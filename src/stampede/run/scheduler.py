@@ -1,0 +1,148 @@
+"""Decides when each fault begins and ends. The core of the run makes it happen.
+
+The database's faults need nothing more: a back end asks here how each query is to go.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol
+
+from ..scenario.faults import (
+    EVENTS,
+    Ask,
+    Cancel,
+    DatabaseFails,
+    Event,
+    Fault,
+    Kill,
+    Lasting,
+    Pause,
+    QueryEnds,
+    QueryStarts,
+    SlowDatabase,
+    When,
+)
+from ..trace import Incident, Query
+
+Callback = Callable[[int | None, int | None], None]  # called with the worker and the request behind an event
+Topic = tuple[type[Event], int | None]  # a kind of event, on one worker or on any
+DatabaseFault = SlowDatabase | DatabaseFails
+
+
+class Target(Protocol):
+    @property
+    def now(self) -> float: ...
+
+    def later(self, delay: float, action: Callable[[], None]) -> None: ...
+
+    def begin(self, incident: Incident) -> None: ...
+
+    def end(self, incident: Incident) -> None:
+        """Lift a lasting fault."""
+
+
+class FaultScheduler:
+    def __init__(self, faults: Sequence[Fault], run: Target) -> None:
+        self.incidents: list[Incident] = []
+        self.due = 0  # faults whose time is known and has not come yet; a run waits for them
+        self._faults = faults
+        self._run = run
+        self._opening = math.inf
+        self._database_faults: list[Incident] = []  # the database's faults that hold now
+        self._failures: Counter[int] = Counter()  # the queries that each has failed, by its id
+        self._seen: Counter[Topic] = Counter()
+        self._callbacks: dict[Topic, dict[int, list[Callback]]] = defaultdict(dict)
+
+    def launch(self) -> None:
+        """Before the workers start: begin the faults that hold from the launch."""
+        for fault in self._faults:
+            if fault.at is None:
+                self._begin(fault, None, None)
+
+    def open(self, opening: float) -> None:
+        """At time 0: set up every other fault. Events count from `opening`."""
+        self._opening = opening
+        for incident in self.incidents:
+            self._plan_end(incident)
+        for fault in self._faults:
+            if fault.at is not None:
+                self._when(fault.at, partial(self._begin, fault), awaited=True)
+
+    def observe(self, kind: type[Event], worker: int, request: int | None) -> None:
+        """The runner reports each event. A fault with no delay has begun when this returns."""
+        if self._callbacks and self._run.now >= self._opening:
+            for topic in ((kind, None), (kind, worker)):
+                self._seen[topic] += 1
+                for callback in self._callbacks[topic].pop(self._seen[topic], ()):
+                    callback(worker, request)
+
+    def start_query(self, query: Query, takes: float) -> float:
+        """The query has its connection. Settles whether it fails, and returns its time in place of the usual one."""
+        query.started = self._run.now
+        if query.product is not None:
+            self.observe(QueryStarts, query.worker, query.request)
+        for incident in list(self._database_faults):
+            fault = incident.fault
+            if isinstance(fault, SlowDatabase):
+                takes = fault.query_time
+            elif isinstance(fault, DatabaseFails) and fault.product in (None, query.product):
+                query.failed = True
+                self._failures[id(incident)] += 1
+                if self._failures[id(incident)] == fault.queries:
+                    self._finish(incident)
+        return takes
+
+    def end_query(self, query: Query) -> None:
+        if query.product is not None:
+            self.observe(QueryEnds, query.worker, query.request)
+
+    def _finish(self, incident: Incident) -> None:
+        if incident.end == math.inf:
+            incident.end = self._run.now
+            if isinstance(incident.fault, DatabaseFault):
+                self._database_faults.remove(incident)
+            else:
+                self._run.end(incident)
+
+    def _when(self, when: When, callback: Callback, awaited: bool) -> None:
+        if not isinstance(when, Event):
+            self._after(max(0, when - self._run.now), callback, awaited, None, None)
+        else:
+            delayed = partial(self._after, when.delay, callback, awaited) if when.delay else callback
+            kind = next(kind for kind in EVENTS if isinstance(when, kind))
+            self._callbacks[kind, when.worker].setdefault(when.n, []).append(delayed)
+
+    def _after(self, delay: float, callback: Callback, awaited: bool, worker: int | None, request: int | None) -> None:
+        def action() -> None:
+            self.due -= awaited
+            callback(worker, request)
+
+        self.due += awaited
+        self._run.later(delay, action)
+
+    def _begin(self, fault: Fault, worker: int | None, request: int | None) -> None:
+        now = self._run.now
+        incident = Incident(fault, now, math.inf if isinstance(fault, Lasting) else now)
+        incident.worker = getattr(fault, "worker", None)
+        if isinstance(fault, Kill | Pause) and fault.worker is None:
+            incident.worker = worker
+        if isinstance(fault, Cancel):
+            incident.request = request if fault.request is None else fault.request
+        if not isinstance(fault, Ask):
+            self.incidents.append(incident)
+        if isinstance(fault, DatabaseFault):
+            self._database_faults.append(incident)
+        else:
+            self._run.begin(incident)
+        if fault.at is not None:
+            self._plan_end(incident)
+
+    def _plan_end(self, incident: Incident) -> None:
+        fault = incident.fault
+        if isinstance(fault, Lasting):
+            if fault.seconds is not None:
+                self._run.later(fault.seconds, partial(self._finish, incident))
+            if fault.until is not None:
+                self._when(fault.until, lambda *_: self._finish(incident), awaited=False)

@@ -1,0 +1,212 @@
+"""Runs jobs in warm host processes, several at once, and stops any job that passes its limits."""
+
+import atexit
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from typing import IO, Any, cast
+
+import psutil
+
+from ..errors import LimitExceeded, StampedeError
+from ..service import packing, tracebacks
+from .jobs import HEARTBEAT, Environment, Job
+from .progress import Progress
+from .watchdog import POLL_INTERVAL, Limits, Watchdog
+
+CORES = min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, 8)
+FORKS = sys.platform == "linux"  # Windows cannot fork, and macOS's libraries do not survive it
+
+# The order of a set of strings and the local time must not depend on the machine. BLAS's threads would hinder a fork.
+_VARIABLES = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
+_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')  # as faulthandler writes it
+
+
+class Host:
+    """The caller's end of a process that runs `host.py`."""
+
+    def __init__(self, preload: str) -> None:
+        self.forks, self.idle, self.wake = FORKS, False, threading.Event()
+        self.inbox: deque[tuple[Any, ...]] = deque()
+        # -P, so that a random.py in the current folder is not taken for Python's own.
+        command = [sys.executable, "-P", "-m", f"{__package__}.host", preload, "fork" if FORKS else "reuse"]
+        apart: dict[str, Any] = {"start_new_session": True}  # Ctrl-C is for the caller, who then ends the job
+        if sys.platform == "win32":
+            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | _VARIABLES, **apart
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        with cast(IO[bytes], self.process.stdout) as replies, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self.inbox.append(pickle.loads(pickle.load(replies)))
+                self.wake.set()
+        self.inbox.append(("exited",))
+        self.wake.set()
+
+    def send(self, order: bytes) -> None:
+        self.idle, orders = False, cast(IO[bytes], self.process.stdin)
+        with suppress(OSError):  # its exit is in the inbox
+            pickle.dump(order, orders)
+            orders.flush()
+
+    def close(self) -> str:
+        """End it, with all that it started. Returns what it wrote to stderr."""
+        if self.process.poll() is None:
+            with suppress(psutil.Error):
+                for child in psutil.Process(self.process.pid).children(recursive=True):
+                    child.kill()
+            self.process.kill()
+        self.process.wait()
+        with suppress(OSError):
+            cast(IO[bytes], self.process.stdin).close()
+        with cast(IO[bytes], self.process.stderr) as log:
+            return "" if log.closed else log.read().decode(errors="replace")
+
+
+# The hosts that nobody is using, by their owner's process id and what they have imported.
+_spare: dict[tuple[int, str], list[Host]] = defaultdict(list)
+
+
+@atexit.register
+def close_hosts() -> None:
+    for (owner, _), hosts in _spare.items():
+        while owner == os.getpid() and hosts:
+            hosts.pop().close()
+
+
+class _Execution:
+    """One job, from its sending until the caller has had all its results."""
+
+    def __init__(self, job: Job, environment: Environment, limits: Limits) -> None:
+        self.order = pickle.dumps((environment, packing.dumps(job)))
+        self.output: deque[tuple[str, Any]] = deque()  # results and prints
+        self.done, self.over = 0.0, False
+        self.watchdog: Watchdog | None = None
+        self._limits, self._pid = limits, 0
+        self._places: list[tracebacks.Place] = []
+        self._polled, self._doing = 0.0, None
+
+    def receive(self, kind: str, *content: Any) -> None:
+        if kind == "started":
+            self._pid, self._polled = content[0], time.monotonic()
+            self.watchdog = Watchdog(self._pid, self._limits)
+        elif kind == "heartbeat" and self.watchdog:
+            stepped, self.done, self._doing, self._places = content
+            if stepped:
+                self.watchdog.stepped()
+        elif kind in ("result", "printed", "bug"):
+            self.output.append((kind, content[0]))
+        elif kind == "finished":
+            self.done, self.over = 1.0, True
+        else:
+            self.fail(LimitExceeded("made Python exit or crash", "Look for os._exit, or a lack of memory."))
+
+    def fail(self, error: LimitExceeded) -> None:
+        if not self.over:
+            self.output.append(("result", error))
+            self.done, self.over = 1.0, True
+
+    def enforce_limits(self, host: Host) -> bool:
+        """Returns whether the job had to be stopped, which takes its host with it."""
+        if self.over or not self.watchdog or (now := time.monotonic()) < self._polled + POLL_INTERVAL:
+            return False
+        self._polled = now
+        if not (error := self.watchdog.poll()):
+            return False
+        # A job that is stuck in C sends no heartbeat, but faulthandler can still say where it is.
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.kill(self._pid, signal.SIGUSR1)
+                time.sleep(POLL_INTERVAL)
+        self.watchdog.kill()
+        frames = [tracebacks.Place(file, int(line), name) for file, line, name in _FRAME.findall(host.close())]
+        places = [place for place in reversed(frames) if tracebacks.is_learners(place.filename)]
+        self.fail(error.at(tracebacks.lines(places or self._places), self._doing))
+        return True
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    preload: str,
+    *,
+    environment: Environment | None = None,
+    limits: Limits | None = None,
+    progress: Progress = lambda done: None,
+    cores: int = CORES,
+) -> Generator[tuple[int, Any], None, None]:
+    """Yields each job's results with the job's index, in the order of the jobs, and passes their prints on.
+
+    A job that raises a StampedeError, or is stopped, has that error as its last result. `preload` names the
+    module whose `prepare()` makes a host ready. Close the generator to stop all jobs; `progress` may raise to do so.
+    """
+    environment = environment or Environment()
+    executions = [_Execution(job, environment, limits or Limits()) for job in jobs]
+    waiting, spare, wake = deque(executions), _spare[os.getpid(), preload], threading.Event()
+    hosts: dict[Host, _Execution | None] = {}
+
+    def attend(host: Host) -> None:
+        execution = hosts[host]
+        while host.inbox:
+            kind, *content = host.inbox.popleft()
+            if execution:
+                execution.receive(kind, *content)
+            host.idle = kind == "idle"
+            if kind == "exited" or host.idle and execution and environment.submitted and not host.forks:
+                del hosts[host]
+                if (log := host.close()) and not execution:
+                    raise StampedeError(f"The course cannot start its own Python process. Install it again.\n{log}")
+                return
+        if execution and execution.enforce_limits(host):
+            del hosts[host]
+        elif host.idle:
+            if execution and execution.watchdog and host.forks:
+                execution.watchdog.kill()
+            execution = hosts[host] = waiting.popleft() if waiting else None
+            if execution:
+                host.send(execution.order)
+
+    try:
+        for index, current in enumerate(executions):
+            while current.output or not current.over or current in hosts.values():
+                while len(hosts) < min(cores, len(waiting) + sum(map(bool, hosts.values()))):
+                    try:
+                        host = spare.pop()
+                    except IndexError:
+                        host = Host(preload)
+                    hosts[host], host.wake = None, wake
+                    wake.set()
+                if not current.output:
+                    wake.wait(HEARTBEAT)
+                    wake.clear()
+                for host in list(hosts):
+                    attend(host)
+                while current.output:
+                    kind, content = current.output.popleft()
+                    if kind == "result":
+                        yield index, content
+                    elif kind == "printed":
+                        for stream, text in content:
+                            getattr(sys, stream).write(text)
+                    else:
+                        raise RuntimeError(f"The course's own code failed. Please report this.\n{content}")
+                progress(sum(execution.done for execution in executions) / len(executions))
+    finally:
+        for host, execution in sorted(hosts.items(), key=lambda pair: pair[0].idle):
+            if execution and not (host.forks and execution.watchdog):
+                host.close()
+                continue
+            if execution and execution.watchdog:
+                execution.watchdog.kill()
+            spare.append(host)

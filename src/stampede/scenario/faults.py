@@ -1,0 +1,234 @@
+"""What can go wrong, and when.
+
+`at` and `until` are a time in seconds, on the clock of the phases, or an event. A fault that needs a worker
+or a request and names none takes the one that caused its event.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+from ..errors import ScenarioError, require_id, require_number
+from .phases import DAY
+
+_UNKNOWN = "it is none of the faults in docs/model.md. Make it a subclass of one of those."
+
+
+@dataclass(frozen=True)
+class Event:
+    """The `n`-th time that something happens after the warm-up (on `worker`, if given), plus `delay` seconds."""
+
+    n: int = 1
+    _: KW_ONLY
+    delay: float = 0.0
+    worker: int | None = None
+
+    def __post_init__(self) -> None:
+        require_number("An event's n", self.n, 1, whole=True)
+        require_number("delay", self.delay, 0, DAY)
+
+
+class QueryStarts(Event):
+    """A `db.fetch` gets its connection, just before it reads the row."""
+
+
+class QueryEnds(Event):
+    """The database finishes a `db.fetch`, well or badly."""
+
+
+class CommandRuns(Event):
+    """A command has taken effect in Redis, and its reply is not yet back."""
+
+
+class ChangeReturns(Event):
+    """A call of `on_change` has returned."""
+
+
+EVENTS = (QueryStarts, QueryEnds, CommandRuns, ChangeReturns)
+When = float | Event
+
+
+def _require_when(name: str, when: When | None) -> None:
+    if when is not None and not isinstance(when, Event):
+        require_number(f"{name}, unless it is an event such as QueryStarts(1),", when, 0, DAY)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instant:
+    """A fault that is over as soon as it has happened."""
+
+    at: When
+    label: ClassVar[str]
+    needs: ClassVar[str] = _UNKNOWN  # why the simulator cannot play it, unless it is one of SIMULATED
+
+    def __post_init__(self) -> None:
+        _require_when("at", self.at)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lasting:
+    """A fault that holds for `seconds`, or `until` a time or an event, or else to the end.
+
+    With no `at`, it holds from the launch, before `start()` runs.
+    """
+
+    at: When | None = None
+    seconds: float | None = None
+    until: When | None = None
+    label: ClassVar[str]
+    needs: ClassVar[str] = _UNKNOWN  # why the simulator cannot play it, unless it is one of SIMULATED
+
+    def __post_init__(self) -> None:
+        _require_when("at", self.at)
+        _require_when("until", self.until)
+        if self.seconds is not None:
+            require_number("seconds", self.seconds, 0, DAY)
+        if isinstance(self.at, int | float) and isinstance(self.until, int | float) and self.until < self.at:
+            raise ScenarioError(f"{type(self).__name__} ends before it begins: make `until` later than `at`.")
+
+
+Fault = Instant | Lasting
+
+
+def _require_target(fault: Fault, name: str) -> None:
+    if getattr(fault, name) is None and not isinstance(fault.at, Event):
+        raise ScenarioError(f"{type(fault).__name__} needs {name}=0, say, or an event such as at=QueryStarts(1).")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flush(Instant):
+    """Redis loses all its keys."""
+
+    label = "Redis flushed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kill(Instant):
+    """A worker dies: no `finally` runs, its requests are lost, and new ones go to the others."""
+
+    worker: int | None = None
+    label = "worker killed"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_target(self, "worker")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cancel(Instant):
+    """A shopper leaves, so their request is cancelled. Requests are numbered from 0 as they arrive."""
+
+    request: int | None = None
+    label = "request cancelled"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_target(self, "request")
+        require_number("request", self.request or 0, whole=True)
+
+
+@dataclass(frozen=True)
+class Change(Instant):
+    """A product is created, repriced if it exists, or deleted. With `notify`, `on_change` runs on `worker`."""
+
+    product: int
+    _: KW_ONLY
+    delete: bool = False
+    notify: bool = True
+    worker: int = 0
+    label = "product changed"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_id("product", self.product)
+
+
+@dataclass(frozen=True)
+class Ask(Instant):
+    """One extra request. It is no fault, but like one it can wait for an event."""
+
+    product: int
+    _: KW_ONLY
+    worker: int = 0
+    label = "extra request"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_id("product", self.product)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause(Lasting):
+    """A worker stands still, as in a long garbage collection. Requests keep coming to it."""
+
+    worker: int | None = None
+    label = "worker paused"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_target(self, "worker")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedisRefuses(Lasting):
+    """Connections to Redis break and new ones are refused, for all workers or for one. The keys stay."""
+
+    worker: int | None = None
+    label = "Redis refuses"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedisHangs(Lasting):
+    """Redis stops answering, all workers or one. It runs the commands that piled up when it wakes."""
+
+    worker: int | None = None
+    label = "Redis hangs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlowLink(Lasting):
+    """Commands sent meanwhile take `out` seconds longer to reach Redis, and their replies `back` longer."""
+
+    out: float = 0.0
+    back: float = 0.0
+    worker: int | None = None
+    label = "slow link"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_number("out", self.out, 0, DAY)
+        require_number("back", self.back, 0, DAY)
+
+
+@dataclass(frozen=True)
+class SlowDatabase(Lasting):
+    """Queries that start meanwhile take `query_time` seconds."""
+
+    query_time: float
+    label = "slow database"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_number("query_time", self.query_time, 1e-6, DAY)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatabaseFails(Lasting):
+    """Queries that start meanwhile take their usual time and then raise `DatabaseError`.
+
+    `product` narrows it to one product's queries, and `queries` ends it after that many.
+    """
+
+    product: int | None = None
+    queries: int | None = None
+    label = "database fails"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_id("product", self.product or 0)
+        if self.queries is not None:
+            require_number("queries", self.queries, 1, whole=True)
+
+
+SIMULATED = (
+    Flush | Kill | Cancel | Change | Ask | Pause | RedisRefuses | RedisHangs | SlowLink | SlowDatabase | DatabaseFails
+)

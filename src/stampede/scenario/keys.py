@@ -1,0 +1,98 @@
+"""Which products the traffic asks for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from random import Random
+
+from ..errors import ScenarioError, require_id, require_number
+
+MAX_PRODUCTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Zipf:
+    """The first `products` products, of which the k-th is asked in proportion to 1 / k ** alpha."""
+
+    products: int
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_number("Zipf's products", self.products, 1, MAX_PRODUCTS, whole=True)
+        require_number("alpha", self.alpha, 0, 10)
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Ids that the shop does not have, none of them twice."""
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Several kinds of keys with their shares: `Mix([(0.9, Zipf(1000)), (0.1, Unknown())])`."""
+
+    parts: Sequence[tuple[float, "Keys"]]
+
+    def __post_init__(self) -> None:
+        if not self.parts or not all(isinstance(part, tuple) and len(part) == 2 for part in self.parts):
+            raise ScenarioError("Mix takes (share, keys) pairs, as in Mix([(0.9, 100), (0.1, Unknown())]).")
+        for share, keys in self.parts:
+            require_number("A share of the mix", share, 1e-9)
+            products_needed(keys)
+
+
+# A number n means the catalogue's first n products. A list or a range gives the ids themselves.
+Keys = int | Sequence[int] | Zipf | Unknown | Mix
+
+
+def products_needed(keys: Keys) -> int:
+    """How large a catalogue `keys` assumes. Refuses what is not keys."""
+    match keys:
+        case Zipf():
+            return keys.products
+        case Mix():
+            return max(products_needed(part) for _, part in keys.parts)
+        case Unknown():
+            return 0
+        case Sequence() if not isinstance(keys, str | bytes):
+            require_number("The number of ids", len(keys), 1, MAX_PRODUCTS, whole=True)
+            for product in keys:
+                require_id("A product id", product)
+            return 0
+    require_number("keys, unless it is a list of ids,", keys, 1, MAX_PRODUCTS, whole=True)
+    return int(keys)
+
+
+def listed(keys: Keys, ids: Sequence[int]) -> Sequence[int] | None:
+    """The ids, if `keys` can be gone through in order."""
+    if isinstance(keys, Zipf | Unknown | Mix):
+        return None
+    return keys if isinstance(keys, Sequence) else ids[:keys]
+
+
+def picker(keys: Keys, ids: Sequence[int], unknown: Iterator[int], rng: Random) -> Callable[[], int]:
+    """A function that draws the next id."""
+    match keys:
+        case Unknown():
+            return unknown.__next__
+        case Zipf():
+            ranked = ids[: keys.products]
+            weights = list(accumulate(rank**-keys.alpha for rank in range(1, keys.products + 1)))
+            return lambda: rng.choices(ranked, cum_weights=weights)[0]
+        case Mix():
+            pickers = [picker(part, ids, unknown, rng) for _, part in keys.parts]
+            shares = list(accumulate(share for share, _ in keys.parts))
+            return lambda: rng.choices(pickers, cum_weights=shares)[0]()
+    even = keys if isinstance(keys, Sequence) else ids[:keys]
+    return lambda: even[int(rng.random() * len(even))]
+
+
+def unknown_ids(known: Sequence[int], rng: Random) -> Iterator[int]:
+    """Ids that are not in `known`. They lie among the known ones, so no range test tells them apart."""
+    taken = set(known)
+    top = max(10 * MAX_PRODUCTS, *taken)
+    while True:
+        product = rng.randint(1, top)
+        if product not in taken:
+            taken.add(product)
+            yield product

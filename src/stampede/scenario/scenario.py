@@ -1,0 +1,121 @@
+"""A scenario says what happens to the shop: its traffic, its catalogue, its database and its faults."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from random import Random
+from typing import Any, Self
+
+from ..errors import ScenarioError, require_id, require_number
+from .faults import Change, Fault
+from .keys import products_needed, unknown_ids
+from .phases import DAY, Arrival, Phase, Shoppers, Silence, Warm
+
+MAX_REQUESTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """The phases follow one another from time 0, when every worker's `start()` has returned.
+
+    Times are in seconds.
+    """
+
+    phases: Sequence[Phase]
+    _: KW_ONLY
+    faults: Sequence[Fault] = ()
+    workers: int = 4
+    pool: int = 20  # the database's connections
+    query_time: float = 0.05
+    timeout: float = 10.0  # a request is cancelled after this long
+    products: int | Sequence[int] | None = None  # a count or the ids; else 1,000, or as many as are asked for
+    redis_timeout: float | None = None  # the Redis client's socket timeouts
+    round_trip: float = 0.0005  # the mean, to Redis and back; simulator only
+    max_steps: int = 1_500_000  # of the event loop, on top of 100 a request; simulator only
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_list("phases", self.phases, Phase, "Scenario([Traffic(rate=1000, seconds=1)])")
+        _require_list("faults", self.faults, Fault, "faults=[Flush(at=1)]")
+        require_number("workers", self.workers, 1, 64, whole=True)
+        require_number("pool", self.pool, 1, whole=True)
+        require_number("query_time", self.query_time, 1e-6, DAY)
+        require_number("timeout", self.timeout, 1e-6, DAY)
+        require_number("round_trip", self.round_trip, 1e-6, 60)
+        require_number("max_steps", self.max_steps, 1, whole=True)
+        require_id("seed", self.seed)
+        if self.redis_timeout is not None:
+            require_number("redis_timeout", self.redis_timeout, 1e-6, DAY)
+        self._require_size()
+        self._require_workers()
+
+    def _require_size(self) -> None:
+        requests = sum(phase.requests for phase in self.phases)
+        if requests > MAX_REQUESTS:
+            raise ScenarioError(
+                f"This scenario has about {requests:,.0f} requests, and the limit is {MAX_REQUESTS:,}. "
+                "Lower the rate, or shorten the traffic: Silence costs nothing."
+            )
+        if self.products is not None:
+            products_needed(self.products)
+        if (asked := self._products_asked()) > len(self.ids):
+            raise ScenarioError(
+                f"The traffic asks for {asked:,} products, but the shop has {len(self.ids):,}. "
+                "Raise `products` or lower `keys`."
+            )
+
+    def _require_workers(self) -> None:
+        moments = [getattr(fault, name, None) for fault in self.faults for name in ("at", "until")]
+        for part in (*self.phases, *self.faults, *moments):
+            if (worker := getattr(part, "worker", None)) is not None:
+                require_number(f"{type(part).__name__}'s worker", worker, 0, self.workers - 1, whole=True)
+
+    def _products_asked(self) -> int:
+        return max((products_needed(phase.keys) for phase in self.phases), default=0)
+
+    def but(self, **changes: Any) -> Self:
+        """The same scenario with some fields changed: `sale.but(workers=8)`."""
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def ids(self) -> Sequence[int]:
+        """The catalogue at the launch."""
+        if isinstance(self.products, Sequence):
+            return self.products
+        return range(1, 1 + (self.products or max(1000, self._products_asked())))
+
+    @property
+    def seconds(self) -> float:
+        return sum(phase.seconds for phase in self.phases)
+
+    @property
+    def opening(self) -> float:
+        """When the figures start: at the first traffic after the last `Warm`, or else at 0."""
+        now = opening = 0.0
+        warming = False
+        for phase in self.phases:
+            now += phase.seconds
+            warming = isinstance(phase, Warm) or warming and isinstance(phase, Silence)
+            if warming:
+                opening = now
+        return opening
+
+    def random(self, purpose: str) -> Random:
+        """Each purpose has a stream of its own, so that compared services meet identical traffic."""
+        return Random(f"{self.seed}/{purpose}")
+
+    def arrivals(self) -> Iterator[Arrival]:
+        """Every planned request, in order of time."""
+        ids = self.ids
+        created = [fault.product for fault in self.faults if isinstance(fault, Change)]
+        unknown = unknown_ids([*ids, *created], self.random("unknown ids"))
+        shoppers = Shoppers(ids, unknown, self.workers, self.random("arrivals"))
+        start = 0.0
+        for phase in self.phases:
+            yield from phase.arrivals(start, shoppers)
+            start += phase.seconds
+
+
+def _require_list(name: str, parts: object, kind: Any, example: str) -> None:
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, kind) for part in parts):
+        raise ScenarioError(f"A scenario takes a list of {name}, as in {example}, not {parts!r}.")

@@ -1,0 +1,25 @@
+"""The `db` that a service is given, the same in both runners."""
+
+from collections.abc import Awaitable, Callable
+from numbers import Integral
+from typing import Any
+
+Row = dict[str, Any]
+QUERY_FAILED = "The query failed."  # what a DatabaseError says when the scenario caused it
+
+
+class Db:
+    def __init__(self, ask: Callable[[int | None], Awaitable[Any]]) -> None:
+        """`ask` runs the query for a product, or with None for all ids."""
+        self._ask = ask
+
+    async def fetch(self, product_id: int) -> Row | None:
+        """The product as it is when the query starts, or None if there is none."""
+        if not isinstance(product_id, Integral):
+            raise TypeError(f"db.fetch takes an int, not {product_id!r}.")
+        row: Row | None = await self._ask(int(product_id))
+        return row
+
+    async def ids(self) -> list[int]:
+        """The ids of all products."""
+        return list(await self._ask(None))

@@ -1,0 +1,41 @@
+"""A service in a Python file, which each worker imports for itself."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ServiceError, UnusableFile
+from . import stubs, tracebacks
+from .interface import CLASS_NAME, require_service
+
+
+@dataclass(frozen=True)
+class FileService:
+    file: Path  # absolute
+    name: str = CLASS_NAME
+
+    def share_sources(self) -> None:
+        """Its lines can be read from the file."""
+
+    def load(self) -> type:
+        """The file may import its neighbours. What it plays or draws at its top level does nothing."""
+        if str(self.file.parent) not in sys.path:
+            sys.path.append(str(self.file.parent))
+        stubs.stub_exports()
+        loader = importlib.machinery.SourceFileLoader("learner", str(self.file))
+        module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("learner", loader))
+        module.__file__, sys.modules["learner"] = str(self.file), module
+        try:
+            exec(compile(self.file.read_bytes(), str(self.file), "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            raise UnusableFile(f"{self.file.name} cannot be run as Python:{tracebacks.describe(error)}") from None
+        if not hasattr(module, CLASS_NAME):
+            raise UnusableFile(f"{self.file.name} has no class {CLASS_NAME}. Give your service that name.")
+        cls: type = getattr(module, CLASS_NAME)
+        try:
+            require_service(cls)
+        except ServiceError as error:
+            raise UnusableFile(str(error)) from None
+        return cls

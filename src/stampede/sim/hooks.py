@@ -1,0 +1,179 @@
+"""Makes the host process's clocks, randomness and identity those of the run that it plays.
+
+The hooks are installed once, before any of the user's code is imported. Between runs they give the real thing.
+"""
+
+import _thread
+import builtins
+import ctypes
+import datetime
+import gc
+import hashlib
+import importlib.machinery
+import os
+import platform
+import random
+import socket
+import sys
+import time
+import uuid
+import warnings
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from ..service import outside, slips, tracebacks
+from .monitor import RunMonitor
+
+active: RunMonitor | None = None
+
+
+class Hook:
+    """An object and not a function, so that like the builtin it stands for it never becomes a method."""
+
+    def __init__(self, module: Any, name: str, virtual: Callable[..., Any]) -> None:
+        self.__wrapped__, self._virtual = getattr(module, name), virtual
+        self.__module__, self.__name__, self.__doc__ = module.__name__, name, self.__wrapped__.__doc__
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._virtual(active, *args, **options) if active else self.__wrapped__(*args, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def _sleep(run: RunMonitor, seconds: float) -> None:
+    """A module may sleep as it is imported, since no request is waiting yet."""
+    if not tracebacks.is_importing():
+        run.refuse(slips.BLOCKED)
+
+
+def _start_thread(run: RunMonitor, *args: Any, **options: Any) -> None:
+    run.refuse("The simulator has no threads. Call the function directly, or start a task with `asyncio.create_task`.")
+
+
+def _seed(run: RunMonitor, *args: Any, **options: Any) -> None:
+    run.machines.seed_random()
+    random._inst.seed(*args, **options)
+
+
+def _hash(run: RunMonitor, value: object) -> int:
+    """As in real processes, text hashes differently on each worker. Dicts and sets keep the real hash."""
+    caller = sys._getframe(2).f_code
+
+    def salted(part: object) -> int:
+        if isinstance(part, str | bytes):
+            data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+            digest = hashlib.blake2b(data, key=run.machines.current.salt, digest_size=8).digest()
+            return int.from_bytes(digest, signed=True)
+        return _real_hash(tuple(map(salted, part)) if isinstance(part, tuple) else part)
+
+    own = caller.co_name != "__hash__" and tracebacks.is_learners(caller.co_filename)
+    return salted(value) if own else _real_hash(value)
+
+
+def _clock(run: RunMonitor, which: int) -> float:
+    return run.loop.wall_time() if which == time.CLOCK_REALTIME else run.loop.time()
+
+
+def _uname(run: RunMonitor) -> Any:
+    system, _, *rest = os.uname.__wrapped__()  # type: ignore[attr-defined]
+    return os.uname_result((system, run.machines.current.name, *rest))
+
+
+_real_hash = builtins.hash
+_gmtime, _localtime, _ctime, _asctime, _strftime = time.gmtime, time.localtime, time.ctime, time.asctime, time.strftime
+_CLOCKS: dict[str, Callable[..., float]] = {
+    "time": lambda run: run.loop.wall_time(),
+    "monotonic": lambda run: run.loop.time(),
+    "perf_counter": lambda run: run.loop.time(),
+    "process_time": lambda run: 0.0,
+    "thread_time": lambda run: 0.0,
+    "clock_gettime": _clock,
+}
+_VIRTUAL: dict[tuple[Any, str], Callable[..., Any]] = {
+    **{(time, name): clock for name, clock in _CLOCKS.items()},
+    **{(time, f"{name}_ns"): lambda *args, clock=clock: int(clock(*args) * 1e9) for name, clock in _CLOCKS.items()},
+    (time, "gmtime"): lambda run, when=None: _gmtime(time.time() if when is None else when),
+    (time, "localtime"): lambda run, when=None: _localtime(time.time() if when is None else when),
+    (time, "ctime"): lambda run, when=None: _ctime(time.time() if when is None else when),
+    (time, "asctime"): lambda run, *when: _asctime(*when or [time.localtime()]),
+    (time, "strftime"): lambda run, form, *when: _strftime(form, *when or [time.localtime()]),
+    (time, "sleep"): _sleep,
+    (os, "urandom"): lambda run, size: run.entropy.randbytes(size),
+    (os, "getpid"): lambda run: run.machines.current.pid,
+    (os, "uname"): _uname,
+    (socket, "gethostname"): lambda run: run.machines.current.name,
+    (platform, "node"): lambda run: run.machines.current.name,
+    (uuid, "getnode"): lambda run: run.machines.current.pid,
+    (uuid, "uuid1"): lambda run, *args, **options: uuid.UUID(bytes=os.urandom(16), version=1),
+    (_thread, "start_new_thread"): _start_thread,
+    (_thread, "start_joinable_thread"): _start_thread,
+    (random, "seed"): _seed,
+    (builtins, "hash"): _hash,
+    (warnings, "_warn_unawaited_coroutine"): lambda run, coroutine: run.halt(
+        slips.never_awaited(coroutine, dropped=True)
+    ),
+}
+
+
+def install() -> None:
+    _hook_unseeded_generators()
+    hooks = [Hook(*place, virtual) for place, virtual in _VIRTUAL.items() if hasattr(*place)]
+    replacements = {id(hook.__wrapped__): hook for hook in hooks}
+    # This also reaches every module that has already run `from time import monotonic`.
+    for module in list(sys.modules.values()):
+        if isinstance(module, ModuleType) and module.__name__ != __name__:
+            names = vars(module)
+            names.update({name: replacements[id(value)] for name, value in names.items() if id(value) in replacements})
+    _hook_datetime()
+    _remember_bytecode()
+    outside.forbid(outside.SOCKETS | outside.LOOKUPS | outside.PROCESSES, _refuse)
+    sys.unraisablehook = lambda unraisable: None  # a finalizer runs at no fixed time, so its error is no result
+
+
+def _refuse(reason: str) -> None:
+    if active:
+        active.refuse(reason)
+
+
+def _hook_datetime() -> None:
+    """A subclass would not reach a module that imported `datetime` earlier, so the types themselves are changed."""
+
+    def now(cls: Any, tz: datetime.tzinfo | None = None) -> Any:
+        return cls.fromtimestamp(time.time(), tz)
+
+    def utcnow(cls: Any) -> Any:
+        return cls.now(datetime.UTC).replace(tzinfo=None)
+
+    def today(cls: Any) -> Any:
+        return cls.fromtimestamp(time.time())
+
+    for kind, methods in ((datetime.datetime, [now, utcnow]), (datetime.date, [today])):
+        gc.get_referents(kind.__dict__)[0].update({method.__name__: classmethod(method) for method in methods})
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
+def _hook_unseeded_generators() -> None:
+    """`random.Random()` takes its seed from the system without going through `os.urandom`."""
+    real_seed = random.Random.seed
+
+    def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+        real_seed(self, active.entropy.getrandbits(128) if a is None and active else a, version)
+
+    random.Random.seed = seed  # type: ignore[method-assign]
+
+
+def _remember_bytecode() -> None:
+    """Every worker of every run imports the same libraries, so each file is read and compiled only once."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    get_code = loader.get_code
+
+    @cache
+    def remembered(name: str, path: str, changed: int) -> Any:
+        return get_code(loader(name, path), name)
+
+    loader.get_code = lambda self, name: (
+        remembered(name, self.path, os.stat(self.path).st_mtime_ns) if type(self) is loader else get_code(self, name)
+    )

@@ -1,0 +1,92 @@
+"""What the simulator's host process does: it prepares itself once, and then plays runs."""
+
+import asyncio
+import dis
+import gc
+import inspect
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from types import FrameType
+from typing import Any
+
+from ..errors import ServiceError
+from ..run.jobs import activity
+from ..scenario import Scenario
+from ..service import slips, tracebacks
+from ..service.files import FileService
+from ..service.interface import Service
+from ..trace import Trace, transport
+from . import hooks, machines
+from .monitor import RunMonitor
+from .simulation import Simulation, virtual
+
+
+def prepare() -> None:
+    """Make this process a host for simulations."""
+    hooks.install()
+    machines.share_loaded_modules()
+    gc.set_threshold(50_000, 20, 100)  # a trace only grows, so frequent collections find nothing
+
+
+def play(service: Service, scenario: Scenario) -> Trace:
+    return _play(Simulation(service, scenario), service, scenario)
+
+
+def _play(simulation: Simulation, service: Service, scenario: Scenario) -> Trace:
+    try:
+        return simulation.play()
+    except slips.Unawaited as slip:
+        raise _replay(service, scenario) or slip from None
+
+
+def _replay(service: Service, scenario: Scenario) -> ServiceError | None:
+    """Play it again, noting where each coroutine is made and each future returned, which slows a run too much."""
+
+    def note_return(frame: FrameType, event: str, value: Any) -> None:
+        code = frame.f_code
+        returns = event == "return" and dis.opname[code.co_code[frame.f_lasti]] == "RETURN_VALUE"
+        if (
+            returns
+            and asyncio.isfuture(value)
+            and code.co_flags & inspect.CO_COROUTINE
+            and tracebacks.is_learners(code.co_filename)
+        ):
+            place = tracebacks.Place(code.co_filename, frame.f_lineno, code.co_name)
+            slips.returned_at.setdefault(id(value), (value, place))
+
+    sys.set_coroutine_origin_tracking_depth(4)
+    sys.setprofile(note_return)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            Simulation(service, scenario).play()
+    except ServiceError as error:
+        return error
+    finally:
+        sys.setprofile(None)
+        sys.set_coroutine_origin_tracking_depth(0)
+        slips.returned_at.clear()
+    return None
+
+
+def play_job(service: Service, scenario: Scenario) -> Iterator[dict[str, Any]]:
+    simulation = Simulation(service, scenario)
+    run, planned = simulation.run, max(1, sum(phase.requests for phase in scenario.phases))
+    activity.done = lambda: (len(run.requests) - run.unanswered) / planned
+    yield transport.encode(_play(simulation, service, scenario))
+
+
+def import_job(service: FileService) -> Iterator[str]:
+    """Import the file once, as a worker would. Yields the name of its class."""
+    monitor = RunMonitor(Scenario([]), lambda error: None)
+    with virtual(monitor, b""):
+        monitor.machines.switch(monitor.machines.add(0))
+        try:
+            name = service.load().__name__
+        except BaseException:
+            if not monitor.error:
+                raise
+    if monitor.error:
+        raise monitor.error
+    yield name

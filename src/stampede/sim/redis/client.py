@@ -1,0 +1,116 @@
+"""The `redis.asyncio.Redis` of a simulated worker.
+
+A plain command takes a short path to the server, with no pool and no protocol, which is where most of the
+simulator's speed comes from. All else goes through redis-py's own pool, over simulated connections.
+"""
+
+import asyncio
+from functools import partial
+from types import CoroutineType, NoneType
+from typing import Any
+
+import redis.asyncio
+from redis import exceptions
+from redis.client import EMPTY_RESPONSE, NEVER_DECODE
+
+from ...service.client import pool_options
+from ...trace import Command, command_name
+from .connection import REFUSED, TIMED_OUT, Connection, encode
+from .link import Link
+
+# What these leave on a pooled connection meets whichever command takes that connection next.
+_LEAVE_STATE = frozenset({"SELECT", "CLIENT", "MULTI", "WATCH", "SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"})
+_NEED_A_CONNECTION = _LEAVE_STATE | frozenset(
+    {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
+    | {"WAIT", "INFO", "UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE"}
+)
+_IMMUTABLE = frozenset({str, bytes, int, NoneType})
+
+Reply = asyncio.Future[Any]
+
+
+def connect(link: Link) -> redis.asyncio.Redis:
+    pool = redis.asyncio.ConnectionPool(connection_class=Connection, link=link, **pool_options(link.timeout))
+    return Redis(connection_pool=pool)
+
+
+class Redis(redis.asyncio.Redis):
+    def __init__(self, *, connection_pool: redis.asyncio.ConnectionPool, **options: Any) -> None:
+        super().__init__(connection_pool=connection_pool, **options)
+        self._link: Link = connection_pool.connection_kwargs["link"]
+        self._encoder = connection_pool.get_encoder()  # type: ignore[no-untyped-call]
+        settings = connection_pool.connection_kwargs
+        self._plain = not (self.single_connection_client or settings.get("db") or self._encoder.decode_responses)
+
+    def set(
+        self, name: Any, value: Any, ex: Any = None, px: Any = None, nx: Any = False, *args: Any, **options: Any
+    ) -> Any:
+        """Storing a product and asking for a lock skip redis-py's checks, which cost as much as the command."""
+        unit, ttl = (b"EX", ex) if px is None else (b"PX", px) if ex is None else (None, None)
+        if args or options or type(ttl) is not int:
+            return super().set(name, value, ex, px, nx, *args, **options)
+        if nx:
+            return self.execute_command("SET", name, value, b"NX", unit, ttl)
+        return self.execute_command("SET", name, value, unit, ttl)
+
+    async def execute_command(self, *args: Any, **options: Any) -> Any:
+        link = self._link
+        key = args[1] if len(args) > 1 else None
+        payload: Any
+        if link.stateful or not self._plain:
+            return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        if args[0] == "GET" and len(args) == 2 and type(key) is str:
+            name, payload, sender = "GET", key.encode(), None
+        else:
+            name, payload = command_name(args), encode(args, self._encoder, link)
+            if (word := name.partition(" ")[0]) in _NEED_A_CONNECTION:
+                link.stateful = link.stateful or word in _LEAVE_STATE
+                return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+            sender = asyncio.current_task(link.loop)
+            if type(key) not in _IMMUTABLE:  # a trace holds no buffer or object of the learner's
+                key = payload[1 - len(args)]
+        loop = link.loop
+        reply: Reply = asyncio.Future(loop=loop)
+        out, back = link.legs()
+        command = link.record(name, key)
+        loop.at(loop.now + out, self._arrive, command, payload, reply, back, sender)
+        if link.timeout is not None and out + back > link.timeout:
+            self._time_out(command, reply)
+        answer = await reply
+        if isinstance(answer, Exception):
+            if EMPTY_RESPONSE in options and isinstance(answer, exceptions.ResponseError):
+                return options[EMPTY_RESPONSE]
+            raise answer
+        parsers: Any = self.response_callbacks  # a dict whose own `get` is written in Python, and slow
+        if (parse := dict.get(parsers, args[0].upper())) is None:
+            return answer
+        for internal in ("keys", EMPTY_RESPONSE, NEVER_DECODE) if options else ():
+            options.pop(internal, None)
+        answer = parse(answer, **options)
+        return await answer if type(answer) is CoroutineType else answer
+
+    def _arrive(self, command: Command, payload: Any, reply: Reply, back: float, sender: Any) -> None:
+        """The command takes effect now, whether or not its sender is still there for the reply."""
+        link = self._link
+        if link.refusing:
+            answer: Any = exceptions.ConnectionError(REFUSED)
+        elif link.hanging:
+            self._time_out(command, reply)
+            return link.hold(partial(self._arrive, command, payload, reply, back, sender))
+        else:
+            link.server.sender = sender
+            answer = link.server.get(payload) if type(payload) is bytes else link.server.execute(payload)
+            link.ran(command, answer)
+        link.loop.at(link.loop.now + back, _settle, reply, answer)
+
+    def _time_out(self, command: Command, reply: Reply) -> None:
+        """A timer is set only for a command that is running late."""
+        link = self._link
+        if link.timeout is not None:
+            deadline = max(link.loop.now, command.sent + link.timeout)
+            link.loop.at(deadline, _settle, reply, exceptions.TimeoutError(TIMED_OUT))
+
+
+def _settle(reply: Reply, answer: Any) -> None:
+    if not reply.done():
+        reply.set_result(answer)

@@ -1,0 +1,212 @@
+"""A redis-py connection over a simulated link, for pipelines, WATCH, pub/sub and blocking commands."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import redis.asyncio
+from redis import exceptions
+
+from ...trace import Command, command_name
+from .link import Link
+from .session import Fields, Session
+
+REFUSED = "Redis refused the connection."
+TIMED_OUT = "Timeout reading from Redis."
+_CLOSED = object()
+
+
+def encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
+    """A command as Redis would read it off the wire: plain bytes, which a later change to a buffer cannot reach."""
+    fields: Fields = (args[0].encode() if isinstance(args[0], str) else args[0]).split()
+    for arg in args[1:]:
+        if type(arg) is str:
+            arg = arg.encode(encoder.encoding, encoder.encoding_errors)
+        elif type(arg) is int:
+            arg = b"%d" % arg
+        elif type(arg) is not bytes:
+            buffer = encoder.encode(arg)
+            if len(arg := bytes(memoryview(buffer))) != len(buffer):
+                link.server.sender = asyncio.current_task()
+                link.server.refuse("a memoryview whose items are not single bytes, which redis-py sends garbled")
+        fields.append(arg)
+    return fields
+
+
+class Wire:
+    """One connection from its opening to its end. Like TCP, it keeps the order in each direction."""
+
+    def __init__(self, link: Link, db: int) -> None:
+        self.inbox: deque[Any] = deque()
+        self.reader: asyncio.Future[None] | None = None
+        self._link, self._loop = link, link.loop
+        self._session: Session | None = Session(link.server, self._reply, db)
+        self._outbound: deque[tuple[list[tuple[Fields, Command]], float, asyncio.Task[Any] | None] | None] = deque()
+        self._inbound: deque[list[Any]] = deque()
+        self._replies: list[Any] | None = None  # collects them while a batch of commands runs
+        link.wires[self] = None
+
+    def send(self, commands: Iterable[Fields]) -> None:
+        batch = [(f, self._link.record(command_name(f), f[1] if f[1:] else None)) for f in commands]
+        if any(command.name in ("SELECT", "CLIENT") for _, command in batch):
+            self._link.stateful = True
+        out, back = self._link.legs()
+        self._outbound.append((batch, back, asyncio.current_task()))
+        self._loop.at(self._loop.now + out, self._arrive)
+
+    def close(self) -> None:
+        """What was sent before still runs."""
+        if self._outbound:
+            self._outbound.append(None)
+            self._loop.at(self._loop.now + self._link.legs()[0], self._arrive)
+        else:
+            self.cut()
+
+    def _arrive(self) -> None:
+        if self._link.hanging:
+            return self._link.hold(self._arrive)
+        sent = self._outbound.popleft()
+        if sent is None:
+            return self.cut()
+        batch, back, self._link.server.sender = sent
+        replies = self._replies = []
+        for fields, command in batch:
+            if self._session:
+                self._loop.chores += 1
+                before = len(replies)
+                self._session.run(fields)
+                self._link.ran(command, replies[-1] if len(replies) > before else None)
+        self._replies = None
+        self._send_back(replies, back)
+
+    def _reply(self, reply: Any) -> None:
+        if self._replies is not None:
+            self._replies.append(reply)
+        elif self._link.hanging:
+            self._link.hold(partial(self._reply, reply))
+        else:  # a published message, or the end of a blocking command
+            self._send_back([reply], self._link.legs()[1])
+
+    def _send_back(self, replies: list[Any], delay: float) -> None:
+        self._inbound.append(replies)
+        self._loop.at(self._loop.now + delay, self._deliver)
+
+    def _deliver(self) -> None:
+        self.inbox.extend(self._inbound.popleft())
+        if self.inbox:
+            self.wake()
+
+    def wake(self) -> None:
+        if self.reader and not self.reader.done():
+            self.reader.set_result(None)
+
+    def cut(self) -> None:
+        """What is still on its way is lost."""
+        if self._session:
+            self._session.hang_up()
+            self._session = None
+            del self._link.wires[self]
+            self._send_back([_CLOSED], self._link.legs()[1])
+
+
+class Connection(redis.asyncio.Connection):
+    def __init__(self, *, link: Link, **options: Any) -> None:
+        super().__init__(**options)
+        self._link = link
+        self._wire: Wire | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._wire is not None
+
+    async def _connect(self) -> None:
+        if self._link.refusing:
+            await asyncio.sleep(sum(self._link.legs()))
+            raise ConnectionRefusedError(REFUSED)
+        self._wire = Wire(self._link, int(self.db))
+
+    def _error_message(self, exception: BaseException) -> str:
+        return str(exception)
+
+    async def on_connect_check_health(self, check_health: bool = True) -> None:
+        """There is no handshake: the pool is taken to be warm."""
+
+    async def disconnect(self, *args: Any, **options: Any) -> None:
+        wire, self._wire = self._wire, None
+        if wire:
+            wire.close()
+
+    async def can_read(self) -> bool:
+        return bool(self._wire and self._wire.inbox)
+
+    def pack_command(self, *args: Any) -> Any:
+        return self.pack_commands([args])
+
+    def pack_commands(self, commands: Iterable[Any]) -> Any:
+        """Commands travel as lists of fields, with no protocol to write and parse."""
+        return [encode(args, self.encoder, self._link) for args in commands]
+
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        if self._wire is None:
+            await self.connect()  # type: ignore[no-untyped-call]
+        assert self._wire
+        self._wire.send(command)
+
+    async def read_response(
+        self,
+        disable_decoding: bool = False,
+        timeout: float | None = None,
+        *,
+        disconnect_on_error: bool = True,
+        push_request: bool | None = False,
+    ) -> Any:
+        wire = self._wire
+        try:
+            if wire and not wire.inbox:
+                await self._wait(wire, self.socket_timeout if timeout is None else timeout)
+                if not wire.inbox:
+                    if timeout is not None:
+                        return None
+                    raise exceptions.TimeoutError(TIMED_OUT)
+            if wire is None or wire.inbox[0] is _CLOSED:
+                raise exceptions.ConnectionError("Connection closed by server.")
+        except BaseException:
+            if disconnect_on_error:
+                await self.disconnect()
+            raise
+        reply = wire.inbox.popleft()
+        if isinstance(reply, Exception):
+            raise reply
+        return self._decode(reply) if self.encoder.decode_responses and not disable_decoding else reply
+
+    def _decode(self, reply: Any) -> Any:
+        return list(map(self._decode, reply)) if isinstance(reply, list) else self.encoder.decode(reply)  # type: ignore[no-untyped-call]
+
+    async def _wait(self, wire: Wire, timeout: float | None) -> None:
+        if wire.reader:
+            raise RuntimeError("read() called while another coroutine is already waiting for incoming data")
+        loop = self._link.loop
+        wire.reader = loop.create_future()
+        timer = None if timeout is None or timeout == math.inf else loop.call_later(timeout, wire.wake)
+        try:
+            await wire.reader
+        finally:
+            wire.reader = None
+            if timer:
+                timer.cancel()
+
+
+_pack_anywhere = redis.asyncio.client._pack_pipeline_commands
+
+
+async def _pack_pipeline(connection: Any, commands: Any) -> Any:
+    """redis-py packs a pipeline of 1,000 commands or more on a thread, and a simulation has none."""
+    if isinstance(connection, Connection):
+        return connection.pack_commands(commands)
+    return await _pack_anywhere(connection, commands)
+
+
+redis.asyncio.client._pack_pipeline_commands = _pack_pipeline

@@ -1,0 +1,126 @@
+"""The simulated Redis: fakeredis on virtual time, with short paths for the commands that make up most traffic."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, NoReturn
+
+from fakeredis import FakeServer
+from fakeredis._core import Item
+from fakeredis._helpers import OK, SimpleError
+
+from ...service import tracebacks
+from ..loop import Loop
+from . import gaps
+from .keyspace import KeyspaceEvents
+from .lua import Lua
+from .session import DISPATCH, Fields, Session
+
+_TTL = re.compile(rb"[1-9]\d{0,8}")
+
+
+class Server:
+    def __init__(self, loop: Loop, halt: Callable[[str, Iterable[tracebacks.Place]], None]) -> None:
+        """`halt` ends the run with a cause and the lines at fault."""
+        self.loop, self._halt = loop, halt
+        self.fake = FakeServer(version=(7,))
+        self.events = KeyspaceEvents(self.fake, loop, self.refuse)
+        self.blocked: dict[Session, None] = {}  # longest wait first
+        self.sender: asyncio.Task[Any] | None = None  # of the command that is running
+        self._db = self.fake.dbs[0]
+        self._changed = False
+        self._session = Session(self, lambda reply: None)
+
+    @cached_property
+    def lua(self) -> Lua:
+        return Lua(self.refuse)
+
+    def execute(self, fields: Fields) -> Any:
+        """The reply to a command that needs no connection of its own. An error is returned, not raised."""
+        reply = self.short_path(fields[0].lower(), fields[1:])
+        if reply is DISPATCH:
+            return self._session.answer(fields)
+        return b"OK" if reply is OK else reply
+
+    def get(self, key: bytes) -> Any:
+        """`execute` for a GET, which is most of all traffic."""
+        reply = self._read(key)
+        return self._session.answer([b"GET", key]) if reply is DISPATCH else reply
+
+    def short_path(self, name: bytes, args: Fields) -> Any:
+        """Run a plain GET, SET or DEL straight on the table of database 0. Anything else gives DISPATCH."""
+        if name == b"get":
+            return self._read(args[0]) if len(args) == 1 else DISPATCH
+        if self.blocked or self.events.on:  # a write may have to wake or notify someone
+            return DISPATCH
+        if name == b"set":
+            match args:
+                case [key, value, b"EX" | b"PX" as unit, ttl] if _TTL.fullmatch(ttl):
+                    return self._store(key, value, unit, ttl)
+                case [key, value, b"EX" | b"PX" as unit, ttl, b"NX"] | [key, value, b"NX", b"EX" | b"PX" as unit, ttl]:
+                    if _TTL.fullmatch(ttl) and (old := self._read(key)) is not DISPATCH:
+                        return self._store(key, value, unit, ttl) if old is None else None
+        elif name == b"del" and len(args) == 1 and (old := self._read(args[0])) is not DISPATCH:
+            if old is None:
+                return 0
+            self._db._mark_watchers(args[0])
+            del self._db._dict[args[0]]
+            return 1
+        return DISPATCH
+
+    def _read(self, key: bytes) -> Any:
+        """A string that has not expired, None if there is no such key, or else DISPATCH."""
+        item = self._db._dict.get(key)
+        if item is None:
+            return None
+        if type(item.value) is bytes and (item.expireat is None or item.expireat >= self.loop.wall_time()):
+            return item.value
+        return DISPATCH
+
+    def _store(self, key: bytes, value: bytes, unit: bytes, ttl: bytes) -> Any:
+        item: Any = Item(value)
+        item.expireat = self.loop.wall_time() + int(ttl) / (1 if unit == b"EX" else 1000)
+        self._db._mark_watchers(key)
+        self._db[key] = item
+        return OK
+
+    def note_change(self) -> None:
+        self._changed = True
+
+    def wake(self) -> None:
+        """After a write, give the blocked commands another try."""
+        while self._changed and self.blocked:
+            self._changed = False
+            for session in list(self.blocked):
+                session.retry()
+
+    def restart(self) -> None:
+        """Lose what Redis does not save with its keys. The links cut the connections."""
+        self.fake.script_cache.clear()
+        self.fake.config.clear()
+        self.fake.started_at = self.loop.wall_time()
+        self.fake.run_id = hashlib.sha1(self.fake.run_id.encode()).hexdigest()
+        self.events.configure(b"")
+
+    def refuse(self, feature: str) -> NoReturn:
+        """Halt the run at a gap. The error only unwinds the command: no reply is delivered after a halt."""
+        self._halt(gaps.message(feature), gaps.lines_of(self.sender))
+        raise SimpleError(f"ERR {feature} is not simulated")
+
+    def size(self) -> tuple[int, int]:
+        """The number of keys, and the bytes in their names and values."""
+        self.fake.remove_expired_keys()
+        items = self._db._dict
+        return len(items), sum(len(key) + _bytes(item.value) for key, item in items.items())
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, bytes | bytearray):
+        return len(value)
+    if hasattr(value, "items"):
+        return sum(_bytes(key) + _bytes(part) for key, part in value.items())
+    if hasattr(value, "__iter__"):
+        return sum(map(_bytes, value))
+    return 8 if isinstance(value, int | float) else 0

@@ -1,0 +1,212 @@
+"""The server's end of one connection: fakeredis's commands, corrected where they differ from Redis's."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import redis
+from fakeredis._command_args_parsing import Int
+from fakeredis._commands import SUPPORTED_COMMANDS, Signature
+from fakeredis._core import CommandItem
+from fakeredis._helpers import OK, NoResponse, SimpleError, SimpleString
+from fakeredis._msgs import COMMAND_IN_SCRIPT_MSG, FLAG_TRANSACTION, SCRIPT_READ_ONLY_WRITE_MSG
+from fakeredis._socket._fakesocket import FakeSocket
+from fakeredis._socket._resp import extract_command
+from fakeredis.model import get_command_info
+
+from ..loop import Handle
+from . import gaps
+from .keyspace import SETTING
+
+if TYPE_CHECKING:
+    from .server import Server
+
+Fields = list[bytes]
+DISPATCH = object()  # in place of a reply: the command has no short path
+
+
+class Session(FakeSocket):
+    def __init__(self, server: "Server", reply: Callable[[Any], None], db: int = 0) -> None:
+        self._host, self._reply = server, reply
+        self._backlog: deque[Fields] = deque()
+        self._timer: Handle | None = None
+        self._written: list[bytes] = []  # the keys that the last command wrote
+        super().__init__(server.fake, db, client_class=redis.Redis)
+        self._number: int = self._client_info["id"]
+
+    def __hash__(self) -> int:
+        """Subscribers are kept in sets, whose order must not depend on addresses."""
+        return self._number
+
+    def put_response(self, msg: Any) -> None:
+        self._reply(msg)
+
+    def run(self, fields: Fields) -> None:
+        if self._host.blocked and self in self._host.blocked:
+            self._backlog.append(fields)
+        else:
+            self._process_command(fields)
+            self._host.wake()
+
+    def answer(self, fields: Fields) -> Any:
+        """Run a command that neither blocks nor changes the connection's state, and return its reply."""
+        try:
+            func, sig, args = self._look_up(fields)
+            reply = self._run_now(func, sig, args)
+        except SimpleError as error:
+            reply = error
+        self._host.wake()
+        return self._decode_result(reply)
+
+    def hang_up(self) -> None:
+        self._stop_waiting()
+        self.kill()
+
+    # Dispatch.
+
+    def _look_up(self, fields: Fields) -> tuple[Any, Signature, Fields]:
+        name, args = extract_command(fields)
+        if name in gaps.CHECKED or name not in SUPPORTED_COMMANDS:
+            gaps.check(fields, self._server, self._host.refuse)
+        try:
+            return (*self._name_to_func(name), args)
+        except SimpleError as error:
+            raise self._unknown_subcommand(fields) or error from None
+
+    def _process_command(self, fields: Fields) -> None:
+        """fakeredis's, with the gaps refused and without its access control."""
+        try:
+            func, sig, args = self._look_up(fields)
+            sig.check_arity(args)
+        except SimpleError as error:
+            self._transaction_failed = self._transaction is not None
+            return self._reply(self._decode_result(error))
+        if self._transaction is not None and FLAG_TRANSACTION not in sig.flags:
+            self._transaction.append((func, sig, args))
+            return self._reply(b"QUEUED")
+        reply = self._run_now(func, sig, args)
+        if not isinstance(reply, NoResponse):
+            self._reply(self._decode_result(reply))
+
+    def _run_now(self, func: Any, sig: Signature, args: Fields) -> Any:
+        now = self._host.loop.wall_time()
+        for db in self._server.dbs.values():
+            db.time = now
+        with self._server.lock:
+            return self._run_command(func, sig, args, False)
+
+    def _run_command(self, func: Any, sig: Signature, args: Fields, from_script: bool) -> Any:
+        """Every command that takes effect comes through here, also from EXEC and from a script."""
+        host = self._host
+        if not (self._db_num or self._pubsub) and (reply := host.short_path(sig.name.encode(), args)) is not DISPATCH:
+            return reply
+        if not host.events.on:
+            return super()._run_command(func, sig, args, from_script)
+        before = host.events.before(self._db, sig, args)
+        reply = super()._run_command(func, sig, args, from_script)
+        host.events.after(self._db_num, sig.name, before, self._written, expiring=bool(self._key_events))
+        return reply
+
+    def _keyspace_notifications(self, command_items: list[CommandItem], event: bytes) -> None:
+        """fakeredis would publish whatever the configuration, and under the command's name."""
+        if self._host.events.on:
+            self._written = [item.key for item in command_items if item.is_modified]
+
+    # Commands. fakeredis finds each by the name of its method.
+
+    def config_set(self, *args: bytes) -> SimpleString:
+        for name, value in zip(args[::2], args[1::2], strict=True):
+            if (name := name.lower()) == SETTING:
+                value = self._host.events.configure(value)
+            self._server.config[name] = value
+        return OK
+
+    def select(self, index: int) -> Any:
+        """A database is made on first use, with its clock at 0."""
+        self._server.dbs[index].time = self._db.time
+        return super().select(index)
+
+    def setex(self, key: CommandItem, seconds: int, value: bytes) -> Any:
+        """fakeredis rounds the expiry down to a whole second."""
+        reply = super().setex(key, seconds, value)
+        key.expireat = self._db.time + seconds
+        return reply
+
+    def geodist(self, *args: Any) -> Any:
+        distance = super().geodist(*args)
+        return distance if distance is None else b"%.4f" % distance
+
+    def wait(self, numreplicas: bytes, timeout: bytes) -> Any:
+        """There is no replica, so whoever waits for one waits until the timeout."""
+        super().wait(numreplicas, timeout)
+        enough = 0 if Int.decode(numreplicas) <= 0 else None
+        return self._blocking(Int.decode(timeout) / 1000, lambda first: enough, lambda found: 0)
+
+    def script_load(self, *args: bytes) -> Any:
+        if len(args) == 1:
+            self._host.lua.compile(args[0])
+        return super().script_load(*args)
+
+    def eval(self, script: bytes, numkeys: int, *words: bytes) -> Any:
+        self._check_numkeys(numkeys, words)
+        lua, db = self._host.lua, self._db_num
+        compiled = lua.compile(script)
+        self._server.script_cache[compiled.sha] = script
+        self._script_resp = 2  # also marks that a script is running, in which nothing blocks
+        try:
+            result = lua.run(compiled, words[:numkeys], words[numkeys:], partial(self._call_from_script, lua.runtime))
+        finally:
+            self._script_resp = None
+            if self._db_num != db:  # a script's SELECT ends with the script
+                self.select(db)
+        return self._convert_lua_result(result, nested=False)
+
+    def _convert_lua_result(self, result: Any, nested: bool = True) -> Any:
+        """What has no reply of its own, such as `cjson.null` or a function, is nil."""
+        reply = super()._convert_lua_result(result, nested)
+        return reply if isinstance(reply, bytes | int | float | list | dict | SimpleString | SimpleError) else None
+
+    def _call_from_script(self, runtime: Any, fields: Fields) -> Any:
+        reply = DISPATCH
+        if not (self._db_num or self._script_read_only):
+            reply = self._host.short_path(fields[0].lower(), fields[1:])
+        if reply is DISPATCH:
+            func, sig, args = self._look_up(fields)
+            if (info := get_command_info(sig.name.encode())) and b"noscript" in info.flags:
+                raise SimpleError(COMMAND_IN_SCRIPT_MSG)
+            if self._script_read_only and self._is_refused_read_only(sig.name):
+                raise SimpleError(SCRIPT_READ_ONLY_WRITE_MSG)
+            reply = self._run_command(func, sig, args, True)
+        return self._convert_redis_result(runtime, reply)
+
+    # Blocking commands.
+
+    def _blocking(self, timeout: float | None, func: Callable[[bool], Any], shape: Any = None) -> Any:
+        self._attempt, self._shape = func, shape or (lambda found: found)
+        found = func(True)
+        if found is not None or self._in_transaction or self._script_resp:
+            return self._shape(found)
+        self._host.blocked[self] = None
+        self._db.add_change_callback(self._host.note_change)
+        if timeout:
+            self._timer = self._host.loop.timer(self._host.loop.now + timeout, self._unblock, None)
+        return NoResponse()
+
+    def retry(self) -> None:
+        if self in self._host.blocked:
+            with self._server.lock:
+                found = self._attempt(False)
+            if found is not None:
+                self._unblock(found)
+
+    def _unblock(self, found: Any) -> None:
+        self._stop_waiting()
+        self._reply(self._decode_result(self._shape(found)))
+        while self._backlog and self not in self._host.blocked:
+            self.run(self._backlog.popleft())
+
+    def _stop_waiting(self) -> None:
+        self._host.blocked.pop(self, None)
+        if self._timer:
+            self._timer.cancel()

@@ -1,0 +1,202 @@
+"""The simulator's back end: it plays one scenario on virtual time, in the host process."""
+
+import asyncio
+import gc
+import io
+import random
+import sys
+from collections.abc import AsyncGenerator, Coroutine, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from ..run.core import Run
+from ..run.jobs import activity
+from ..run.worker import Call, Worker, start_service
+from ..scenario import Scenario, faults
+from ..service import marks, tracebacks
+from ..service.db import Db, Row
+from ..service.interface import START_LIMIT, Service
+from ..trace import Incident, Mark, Request, Trace
+from ..trace.problems import Kind
+from . import hooks
+from .database import Database
+from .loop import MACHINE, Halt
+from .machines import Machine
+from .monitor import RunMonitor
+from .redis.client import connect
+from .redis.link import Link
+from .redis.server import Server
+
+# Coroutines that swallow even GeneratorExit, as a retry loop with a bare `except:` does. Collected, they would run on.
+_unkillable: list[Coroutine[Any, Any, Any]] = []
+
+
+@contextmanager
+def virtual(monitor: RunMonitor, seed: bytes) -> Iterator[None]:
+    """Within it, the hooks and asyncio belong to the monitor's run."""
+    gc.collect(1)  # so that the collector's timing does not depend on earlier runs
+    loop = monitor.loop
+    random._inst.seed(seed)
+    hooks.active, activity.steps = monitor, lambda: loop.steps + loop.chores + len(sys.modules)
+    asyncio._set_running_loop(loop)
+    try:
+        yield
+    finally:
+        monitor.machines.close()
+        asyncio._set_running_loop(None)
+        hooks.active, activity.steps = None, lambda: None
+
+
+class Simulation:
+    def __init__(self, service: Service, scenario: Scenario) -> None:
+        self._service, self._scenario = service, scenario
+        self._monitor = monitor = RunMonitor(scenario, self._crashed)
+        self._loop = loop = monitor.loop
+        self.run = run = Run(scenario, loop, self)
+        monitor.requests, monitor.tasks = run.requests.__len__, self._tasks
+        self._database = Database(run, loop)
+        self._server = Server(loop, monitor.halt_at)
+        numbers = range(scenario.workers)
+        self._links = [Link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
+        self._workers = [Worker(run, monitor.halt) for _ in numbers]
+        self._machines: list[Machine] = [monitor.machines.add(number) for number in numbers]
+        self._contexts = [Context() for _ in numbers]
+        for context, machine in zip(self._contexts, self._machines, strict=True):
+            context.run(MACHINE.set, machine)
+        self._starting: dict[int, asyncio.Task[None]] = {}
+
+    def play(self) -> Trace:
+        """The whole run, with its set-up moved to `trace.setup`. Raises if the run was halted."""
+        monitor, run = self._monitor, self.run
+        marks.listener = lambda text: run.marks.append(Mark(run.now, monitor.machines.current.worker, text))
+        sys.set_asyncgen_hooks(finalizer=self._close_generator)
+        with virtual(monitor, self._scenario.random("service").randbytes(16)):
+            self._launch()
+            if not monitor.error:
+                run.open(self._loop.restart_clock(), self._scenario.arrivals())
+                self._loop.run_forever()
+                for task in [*self._loop.failed, *self._loop.tasks]:
+                    if task._log_traceback and (error := task.exception()):
+                        self._crashed(error)
+            trace = None if monitor.error else run.trace(Trace, self._service.name, self._server.size()).opened()
+            self._tear_down()
+        if monitor.error:
+            raise monitor.error
+        assert trace
+        return trace
+
+    def _launch(self) -> None:
+        self.run.scheduler.launch()
+        for worker, context in enumerate(self._contexts):
+            self._starting[worker] = self._loop.create_task(self._start(worker), context=context.copy())
+        limit = self._loop.timer(START_LIMIT, self._loop.stop)
+        self._loop.run_forever()
+        limit.cancel()
+        for task in self._starting.values():
+            cause = (
+                f"start() has not returned after {START_LIMIT:.0f} s, and traffic waits for it. It is deadlocked, "
+                "or it runs an endless job that belongs in `asyncio.create_task(...)`."
+            )
+            self._monitor.halt_at(cause, tracebacks.waiting_at(task.get_coro()))
+
+    async def _start(self, worker: int) -> None:
+        redis, db = connect(self._links[worker]), Db(partial(self._database.run, worker))
+        self._workers[worker].service = await start_service(self._service, redis, db, self._monitor.halt)
+        del self._starting[worker]
+        if not self._starting:
+            self._loop.stop()
+
+    def _tasks(self) -> list[asyncio.Task[Any]]:
+        return [*(task for worker in self._workers for task in worker.tasks.values()), *self._loop.tasks]
+
+    def _crashed(self, error: BaseException) -> None:
+        if not isinstance(error, Halt):
+            self._workers[0].crashed(error)
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if not self._monitor.closed:
+            self._loop.create_task(generator.aclose())
+
+    # The back end.
+
+    def send(self, request: Request) -> None:
+        worker, context = self._workers[request.worker], self._contexts[request.worker].copy()
+        call = worker.get(request.number, request.product)
+        worker.tasks[request.number] = asyncio.Task(call, loop=self._loop, context=context)
+
+    def notify(self, worker: int, call: Call, product: int) -> None:
+        job, context = self._workers[worker].on_change(call, product), self._contexts[worker].copy()
+        self._workers[worker].tasks[call] = asyncio.Task(job, loop=self._loop, context=context)
+
+    def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
+        if problem == "timed out" and self._is_deadlocked():
+            cause = (
+                "Deadlock: a request waits for something that nothing is left to release. "
+                "Look for a lock that is taken twice, or a future or event that is never set."
+            )
+            self._monitor.halt_at(cause, tracebacks.waiting_at(self._workers[worker].tasks[call].get_coro()))
+        self._workers[worker].cancel(call, problem)
+
+    def _is_deadlocked(self) -> bool:
+        """After a fault, an endless wait is the fault's doing, and it shows as a timeout."""
+        planned = (not self.run.phases_over) + self.run.scheduler.due
+        return not self.run.scheduler.incidents and not self._loop.has_more_than(planned)
+
+    def kill(self, worker: int) -> None:
+        """A kill is a pause without end, so it runs no `finally`."""
+        self.pause(worker)
+        self._database.forget(worker)
+        self._links[worker].hang_up()
+
+    def pause(self, worker: int) -> None:
+        self._loop.pause(self._machines[worker])
+
+    def resume(self, worker: int) -> None:
+        self._loop.resume(self._machines[worker])
+
+    def write(self, product: int, row: Row | None) -> None:
+        """The modelled database reads the catalogue itself."""
+
+    def begin(self, incident: Incident) -> None:
+        if isinstance(incident.fault, faults.Flush):
+            self._loop.at(self._loop.now, self._server.execute, [b"FLUSHALL"])
+        else:
+            for link in self._links_of(incident):
+                link.begin(incident.fault)
+
+    def end(self, incident: Incident) -> None:
+        for link in self._links_of(incident):
+            link.end(incident.fault)
+
+    def _links_of(self, incident: Incident) -> list[Link]:
+        return self._links if incident.worker is None else [self._links[incident.worker]]
+
+    def stop(self) -> None:
+        self._loop.stop()
+
+    def _tear_down(self) -> None:
+        """Unwind every task here and now, or the collector would do so in the middle of a later run."""
+        loop, monitor = self._loop, self._monitor
+        monitor.closed = True
+        for machine in self._machines:
+            loop.resume(machine)
+        # A killed worker's `finally` must not seem to have run.
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            for _ in range(5):  # each `finally` that awaits needs another round
+                for task in self._tasks():
+                    task.cancel()
+                loop.run_ready()
+            for task in self._tasks():
+                coroutine: Any = task.get_coro()
+                if tracebacks.waiting_at(coroutine):
+                    _unkillable.append(coroutine)
+                else:
+                    with suppress(BaseException):
+                        coroutine.close()
+            self._workers.clear()
+            loop.failed.clear()
+            loop.last = None
+            if monitor.error or monitor.machines.imported > 10 * len(self._machines):
+                gc.collect()  # neither a coroutine that was never awaited nor the libraries' copies may linger

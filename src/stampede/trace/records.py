@@ -1,0 +1,98 @@
+"""The records of a run. Times are in seconds on the scenario's clock, so whatever `start()` did has negative times."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..scenario.faults import Fault
+
+Outcome = Literal["ok", "wrong", "refused", "failed", "timed out", "cancelled", "lost", "pending"]
+
+
+@dataclass(slots=True)
+class Request:
+    number: int
+    product: int
+    worker: int
+    arrived: float
+    ended: float = math.inf
+    outcome: Outcome = "pending"  # "lost" is with its worker; no finished trace has a pending request
+    version: int | None = None  # of the product that was served; None for "no such product"
+    stale: float = 0.0  # for how long the answer had been out of date when the request arrived
+    detail: str = ""  # a wrong answer, or what was raised
+
+    @property
+    def latency(self) -> float:
+        return self.ended - self.arrived
+
+
+@dataclass(slots=True)
+class Query:
+    product: int | None  # None for `db.ids`
+    worker: int
+    request: int | None  # None in `start()`, `on_change` and the tasks that they create
+    asked: float
+    started: float | None = None  # None if its caller left while it was in the queue
+    ended: float = math.inf
+    failed: bool = False
+
+
+@dataclass(slots=True)
+class Command:
+    name: str  # as sent, except that a SET with NX is "SET NX"
+    key: Any  # its first argument, as given
+    worker: int
+    request: int | None
+    sent: float
+    ran: float | None = None  # when it took effect, if it did
+    found: bool = False  # the reply was something other than nothing, 0 or an error
+
+
+@dataclass(slots=True)
+class Mark:
+    """What a service said of itself, through `stampede.mark`."""
+
+    time: float
+    worker: int
+    text: str
+
+
+@dataclass(slots=True)
+class Incident:
+    """A fault as it was played."""
+
+    fault: Fault
+    start: float
+    end: float  # infinite if it never ended; for a Change, when `on_change` returned
+    worker: int | None = None
+    request: int | None = None
+
+    @property
+    def label(self) -> str:
+        if self.worker is None or "product" in self.fault.label:
+            return self.fault.label
+        if "worker" in self.fault.label:
+            return self.fault.label.replace("worker", f"worker {self.worker}")
+        return f"{self.fault.label} (worker {self.worker})"
+
+
+def command_name(args: Sequence[Any]) -> str:
+    """The name under which a command's arguments go into a trace."""
+    name: str = (args[0].decode() if isinstance(args[0], bytes) else args[0]).upper()
+    if name == "SETNX" or name == "SET" and any(arg in ("NX", b"NX", "nx", b"nx") for arg in args[3:]):
+        return "SET NX"
+    return name
+
+
+def was_found(reply: object) -> bool:
+    """A `Command`'s `found`, from the reply."""
+    return bool(reply or reply == b"") and not isinstance(reply, Exception)
+
+
+def shift(records: Iterable[Query | Command | Mark | Incident], seconds: float) -> None:
+    """Move what was recorded during `start()` onto the scenario's clock."""
+    for record in records:
+        for name in ("asked", "started", "ended", "sent", "ran", "time", "start", "end"):
+            if (time := getattr(record, name, None)) is not None:
+                setattr(record, name, time + seconds)

@@ -1,0 +1,104 @@
+"""Host processes: kept warm, used side by side, stopped on demand, and gone with their owner."""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+
+import psutil
+import pytest
+from answers.cache_aside import Plain
+from services import marks, running
+
+from stampede import Burst, Scenario, StampedeError, Traffic, compare, mark, sim, simulate
+from stampede.run import supervisor
+from stampede.service.packing import pack
+
+
+@pytest.fixture(params=[True, False] if supervisor.FORKS else [False], ids=lambda forks: "fork" if forks else "reuse")
+def forks(request, monkeypatch):
+    """Both ways in which a host runs its jobs."""
+    monkeypatch.setattr(supervisor, "FORKS", request.param)
+    supervisor.close_hosts()
+    yield request.param
+    supervisor.close_hosts()
+
+
+def test_runs_agree_print_in_order_and_go_on_after_a_stop(forks, capsys):
+    async def greets(redis, db):
+        print("hello")
+        mark((os.getpid(), hash("kettle")))
+
+    def interrupt(done):
+        if done:
+            raise KeyboardInterrupt
+
+    first = simulate(running(greets), Scenario([Burst(2)]))
+    with pytest.raises(KeyboardInterrupt):
+        sim.run(pack(Plain), Scenario([Traffic(10_000, 90)]), interrupt)
+    both = compare({"a": running(greets), "b": running(greets)}, first.scenario)
+    assert marks(first) == marks(both["a"]) == marks(both["b"])
+    assert first.requests == both["b"].requests
+    assert capsys.readouterr().out == "hello\n" * 6
+
+
+def test_a_run_that_exits_is_named_and_the_next_one_works(forks):
+    async def exits(redis, db):
+        os._exit(0)
+
+    with pytest.raises(StampedeError, match="made Python exit"):
+        simulate(running(exits), Scenario([Burst(1)]))
+    assert simulate(Plain, Scenario([Burst(1)])).ok == 1
+
+
+def meet(folder, mine, other):
+    """Ends only if the other job runs at the same time."""
+    (folder / mine).touch()
+    while not (folder / other).exists():
+        time.sleep(0.01)
+    print(mine, end="")
+    yield mine
+
+
+def test_jobs_run_side_by_side_and_are_told_in_order(tmp_path, capsys):
+    jobs = [partial(meet, tmp_path, "a", "b"), partial(meet, tmp_path, "b", "a")]
+    results = supervisor.run_jobs(jobs, sim.HOST, cores=2, limits=supervisor.Limits(seconds=60))
+    assert list(results) == [(0, "a"), (1, "b")]
+    assert capsys.readouterr().out == "ab"
+
+
+SCRIPT = """
+import re, sys
+from stampede import Burst, Scenario, simulate
+from stampede.run import supervisor
+supervisor.FORKS = {forks}
+
+class Service:
+    def __init__(self, redis, db): ...
+    async def get(self, product_id):
+        print("under way")
+        while True: pass
+
+simulate(Service, Scenario([Burst(1)]))  # with no guard for __main__
+"""
+
+
+def test_no_process_outlives_its_owner(forks, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT.format(forks=forks))
+    with subprocess.Popen([sys.executable, "-u", tmp_path / "script.py"], stdout=subprocess.PIPE, text=True) as owner:
+        assert owner.stdout.readline() == "under way\n"
+        family = psutil.Process(owner.pid).children(recursive=True)
+        owner.kill()
+    assert len(family) == 1 + forks
+
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 30
+    while any(map(alive, family)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(alive, family))
