@@ -18,17 +18,18 @@ def make_row(product: int, version: int = 1) -> Row:
 
 class Catalogue:
     def __init__(self, ids: Iterable[int]) -> None:
-        self._ids = set(ids)
+        self._launched = ids if isinstance(ids, range) else set(ids)
         # Newest first: each state of the product, and when it was replaced.
         self._histories: dict[int, list[tuple[Row | None, float]]] = {}
 
     def _history(self, product: int) -> list[tuple[Row | None, float]]:
         if product not in self._histories:
-            self._histories[product] = [(make_row(product) if product in self._ids else None, math.inf)]
+            self._histories[product] = [(make_row(product) if int(product) in self._launched else None, math.inf)]
         return self._histories[product]
 
     def ids(self) -> list[int]:
-        return sorted(self._ids)
+        deleted = {product for product, history in self._histories.items() if history[0][0] is None}
+        return sorted({*self._launched, *self._histories} - deleted)
 
     def row(self, product: int) -> Row | None:
         row = self._history(product)[0][0]
@@ -40,7 +41,6 @@ class Catalogue:
         version = 1 + sum(row is not None for row, _ in history)
         history[0] = (history[0][0], now)
         history.insert(0, (None if delete else make_row(product, version), math.inf))
-        (self._ids.discard if delete else self._ids.add)(product)
         return self.row(product)
 
     def judge(self, request: Request, answer: object) -> None:

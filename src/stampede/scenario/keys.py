@@ -1,6 +1,6 @@
 """Which products the traffic asks for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from random import Random
@@ -87,7 +87,7 @@ def picker(keys: Keys, ids: Sequence[int], unknown: Iterator[int], rng: Random) 
     return lambda: even[int(rng.random() * len(even))]
 
 
-def unknown_ids(known: Sequence[int], rng: Random) -> Iterator[int]:
+def unknown_ids(known: Iterable[int], rng: Random) -> Iterator[int]:
     """Ids that are not in `known`. They lie among the known ones, so no range test tells them apart."""
     taken = set(known)
     top = max(10 * MAX_PRODUCTS, *taken)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import chain
 from random import Random
 from typing import Any, Self
 
@@ -108,7 +109,7 @@ class Scenario:
         """Every planned request, in order of time."""
         ids = self.ids
         created = [fault.product for fault in self.faults if isinstance(fault, Change)]
-        unknown = unknown_ids([*ids, *created], self.random("unknown ids"))
+        unknown = unknown_ids(chain(ids, created), self.random("unknown ids"))
         shoppers = Shoppers(ids, unknown, self.workers, self.random("arrivals"))
         start = 0.0
         for phase in self.phases:

@@ -11,6 +11,7 @@ import random
 import sys
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -36,6 +37,13 @@ def share_loaded_modules() -> None:
     """Call once, when the simulator has been imported."""
     _shared.update(set(sys.modules) - {"__main__"})
     _shared_packages.update(name.partition(".")[0] for name in _shared)
+    sys.modules[__name__] = sys.modules.pop(__name__)  # it is now the last, which `_unsorted_modules` relies on
+
+
+def _unsorted_modules() -> set[str]:
+    """The names in `sys.modules` that are not known to be shared. It skips the thousand that the host began with."""
+    later = takewhile(__name__.__ne__, reversed(sys.modules))
+    return {*later, *sys.modules.keys() & {"__main__"}} - _shared
 
 
 @cache
@@ -91,7 +99,7 @@ class Machines:
         """Give `old` what it has imported, and take out of `sys.modules` what `new` lacks."""
         modules = sys.modules
         if len(modules) != self._count or not old.modules:
-            for name in modules.keys() - _shared:
+            for name in _unsorted_modules():
                 if name not in old.modules and _is_shared(name):
                     _shared.add(name)
                 else:
