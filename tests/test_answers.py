@@ -8,7 +8,9 @@ from answers import cache_aside
 from stampede import exercises
 from stampede.checking import wording
 from stampede.checking.checker import examine
+from stampede.checking.stories import as_code
 from stampede.grading.solutions import solution
+from stampede.play import simulate_all
 from stampede.service.packing import pack
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(100, 2100, 100))]
@@ -56,20 +58,29 @@ def test_the_solution_passes(name, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("name", "promise", "cls"), WRONG)
 def test_a_wrong_answer_fails_its_promise(name, promise, cls, seed):
-    (verdict,) = examine(exercises.find(name), pack(cls), only=promise, seed=seed).verdicts
+    """A search can miss on some seed, so the sweep gives it four times its runs."""
+    exercise = exercises.find(name)
+    (verdict,) = examine(
+        exercise, pack(cls), only=promise, seed=seed, runs=4 * exercise.runs if seed else None
+    ).verdicts
     assert verdict.status == "failed"
     assert "Happened: " in verdict.message
     assert "could not start" not in verdict.message
     assert not any(slip in verdict.message for slip in ("NameError", "AttributeError"))  # a slip in the test's class
     if drawn := wording.picture(verdict):
         assert drawn.as_text()
+    if verdict.generated and verdict.trace:
+        exec("\n".join(as_code(verdict.scenario)), pasted := {})
+        wrong, *right = simulate_all([cls, solution(name), *answers(name).RIGHT], pasted["scenario"], False, True)
+        assert wrong.requests == verdict.trace.requests
+        assert not any(map(verdict.promise.rule, right)), "the shrunk scenario is unfair"
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "cache-aside"])
 def test_plain_cache_aside_is_not_enough(name):
     exercise, plain = exercises.find(name), pack(cache_aside.Plain)
     own = [promise.name for promise in exercise.promises if promise.name not in BASIC_MISTAKES]
-    assert any(not examine(exercise, plain, only=promise).passed for promise in own)
+    assert any(not examine(exercise, plain, only=promise, runs=0).passed for promise in own)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -79,4 +90,6 @@ def test_the_exercise_is_complete(name):
     assert len(answers(name).RIGHT) >= 2
     assert {promise for promise, _ in wrong_answers(name)} == {promise.name for promise in exercise.promises}
     assert all(len(promise.hints) in (2, 3) for promise in exercise.promises)
+    assert all(any(promise.holds_in(space) for promise in exercise.promises) for space in exercise.spaces)
+    assert all(any(map(promise.holds_in, exercise.spaces)) for promise in exercise.promises if promise.rule)
     assert pack(solution(name)).data

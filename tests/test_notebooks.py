@@ -96,6 +96,7 @@ def test_the_lab_states_each_promise_and_only_its_solution_passes(exercise):
     text = " ".join(prose(lab).replace("`", "").split())
     for promise in exercise.promises:
         assert promise.statement in text
+    assert [kind.words for space in exercise.spaces for kind in space.faults if kind.words not in text] == []
     assert f"{exercise.name}: not attempted" in printed(lab)
     assert f"{exercise.name}: passed" not in printed(lab)
     assert f"{exercise.name}: passed, {len(exercise.promises)} of" in printed(solution)

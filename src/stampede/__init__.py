@@ -7,6 +7,7 @@ from .errors import DatabaseError, StampedeError, Unavailable
 from .scenario import Scenario
 from .scenario.faults import (
     Ask,
+    CallersEdit,
     Cancel,
     Change,
     ChangeReturns,
@@ -14,11 +15,14 @@ from .scenario.faults import (
     DatabaseFails,
     Flush,
     Kill,
+    Measure,
     Pause,
     QueryEnds,
     QueryStarts,
+    RedisErrors,
     RedisHangs,
     RedisRefuses,
+    Restart,
     SlowDatabase,
     SlowLink,
 )
@@ -31,7 +35,7 @@ from .view.style import COLOURS
 if TYPE_CHECKING:
     from .board import scoreboard
     from .bugs import hunt
-    from .checking.cells import check, hint, replay
+    from .checking.cells import check, hint, replay, search
     from .comparing import compare
     from .live.recordings import live_or_recorded, recorded
     from .play import simulate
@@ -47,6 +51,7 @@ _HOMES = {
     "hunt": "bugs",
     "scoreboard": "board",
     "replay": "checking.cells",
+    "search": "checking.cells",
     "compare": "comparing",
     "simulate": "play",
     "chart": "view.charts",
@@ -72,6 +77,7 @@ __all__ = [
     "Ask",
     "Burst",
     "COLOURS",
+    "CallersEdit",
     "Cancel",
     "Change",
     "ChangeReturns",
@@ -80,13 +86,16 @@ __all__ = [
     "DatabaseFails",
     "Flush",
     "Kill",
+    "Measure",
     "Mix",
     "Pause",
     "Poll",
     "QueryEnds",
     "QueryStarts",
+    "RedisErrors",
     "RedisHangs",
     "RedisRefuses",
+    "Restart",
     "Scenario",
     "Silence",
     "SlowDatabase",
@@ -109,6 +118,7 @@ __all__ = [
     "compare",
     "explore",
     "scoreboard",
+    "search",
     "simulate",
     "sketch",
     "timeline",

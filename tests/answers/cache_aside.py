@@ -84,6 +84,25 @@ class SlidingExpiry(Plain):
         return json.loads(cached) if cached else await self.load(product_id)
 
 
+class ExpiresSeparately(Plain):
+    async def store(self, key, value):
+        await self.redis.set(key, value)
+        await self.redis.expire(key, 30)
+
+
+class RemembersItsFailure(Plain):
+    failure = None
+
+    async def load(self, product_id):
+        if self.failure:
+            raise self.failure
+        try:
+            return await super().load(product_id)
+        except DatabaseError as error:
+            self.failure = error
+            raise
+
+
 RIGHT = [Plain, PickledInAHash]
 WRONG = [
     ("right", KeyOnSelf),
@@ -93,4 +112,6 @@ WRONG = [
     ("cached", SaltedKey),
     ("fresh", SecondsForMilliseconds),
     ("fresh", SlidingExpiry),
+    ("fresh", ExpiresSeparately),
+    ("heals", RemembersItsFailure),
 ]

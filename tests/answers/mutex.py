@@ -116,7 +116,7 @@ class SharedAndRenewed(Mutex):
 
 
 class WokenByMessage(Mutex):
-    """Waiters listen for the release, and load with no lock when they have waited too long."""
+    """Waiters listen for the release, and look again now and then in case the holder has died."""
 
     async def get(self, product_id):
         if product := await self.look(product_id):
@@ -124,10 +124,7 @@ class WokenByMessage(Mutex):
         lock = self.redis.lock(f"loading:{product_id}", timeout=5, blocking=False)
         async with self.redis.pubsub() as news:
             await news.subscribe(lock.name)
-            give_up = asyncio.get_running_loop().time() + 3
             while not await lock.acquire():
-                if asyncio.get_running_loop().time() > give_up:
-                    return await self.refill(product_id)
                 await news.get_message(timeout=0.5)
                 if product := await self.look(product_id):
                     return product
@@ -262,6 +259,45 @@ class Spins(Mutex):
     poll = 0
 
 
+class LoadsWhenOutOfPatience(Mutex):
+    async def get(self, product_id):
+        try:
+            async with asyncio.timeout(self.lease):
+                return await super().get(product_id)
+        except TimeoutError:
+            return await self.refill(product_id)
+
+
+class RenewsFromAShield(Mutex):
+    """The lock is taken, and renewed, even when its request has left."""
+
+    renewals = {}
+
+    async def acquire(self, lock, token):
+        async def renew():
+            while await self.redis.eval(RENEW, 1, lock, token):
+                await asyncio.sleep(0.3)
+
+        async def take():
+            if taken := await Mutex.acquire(self, lock, token):
+                self.renewals[token] = asyncio.create_task(renew())
+            return taken
+
+        return await asyncio.shield(take())
+
+    async def release(self, lock, token):
+        self.renewals.pop(token).cancel()
+        await super().release(lock, token)
+
+
+class KeepsALockForEachId(Mutex):
+    locks = {}
+
+    async def hold(self, product_id, lock, token):
+        async with self.locks.setdefault(product_id, asyncio.Lock()):
+            return await super().hold(product_id, lock, token)
+
+
 RIGHT = [Mutex, LibraryLock, OneKeyAndWatch, SharedAndRenewed, WokenByMessage]
 WRONG = [
     ("right", LooksOnceMore),
@@ -284,4 +320,7 @@ WRONG = [
     ("independent", OneLockForAll),
     ("independent", SixteenLocks),
     ("calm-waiters", Spins),
+    ("no-herd", LoadsWhenOutOfPatience),
+    ("heals", RenewsFromAShield),
+    ("no-growth", KeepsALockForEachId),
 ]

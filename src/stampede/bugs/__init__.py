@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..checking.promises import fate
+from ..checking.rules import fate
 from ..checking.wording import WIDTH
 from ..errors import ScenarioError, StampedeError
 from ..play import simulate

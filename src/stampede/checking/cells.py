@@ -1,4 +1,4 @@
-"""What a learner calls in a lab's cells: `check`, `hint` and `replay`."""
+"""What a learner calls in a lab's cells: `check`, `search`, `hint` and `replay`."""
 
 import json
 import textwrap
@@ -6,7 +6,7 @@ import textwrap
 import click
 
 from .. import exercises
-from ..errors import ServiceError, StampedeError, require_id, require_number
+from ..errors import ServiceError, StampedeError, require_number
 from ..run.progress import watcher
 from ..service.packing import pack
 from ..trace import Trace
@@ -15,37 +15,41 @@ from .checker import examine
 from .verdicts import Report, Verdict
 
 
-def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Report:
+def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0, runs: int | None = None) -> Report:
     """Try to break each promise of `exercise`, or `only` one, and print how the class `cls` stood up.
 
-    Its prints are dropped, since a check makes thousands of requests. `replay` shows them. The result is true
-    only if the class passed, so `assert check(...)` works.
+    Chosen examples come first, and then scenarios generated from `seed`. `runs` is about how many to generate.
+    The class's prints are dropped, since a check makes thousands of requests. `replay` shows them. The result is
+    true only if the class passed, so `assert check(...)` works.
     """
     if not isinstance(exercise, str):
         raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
     found, service = exercises.find(exercise), pack(cls)
-    require_id("seed", seed)
-    with watcher.get().progress(exercise) as progress:
-        report = examine(found, service, only=only, seed=seed, progress=progress)
-    _say(wording.overview(report))
+    with watcher.get().progress(exercise) as progress, watcher.get().preview() as preview:
+        report = examine(found, service, only=only, seed=seed, runs=runs, progress=progress, found=preview)
+    _say(wording.overview(report, "runs="))
     for number, verdict in enumerate(wording.worth_explaining(report)):
         names = f'"{exercise}", "{verdict.promise.name}"'
-        steps = [
-            f"Replay:   from stampede import replay; trace = replay({names}, {service.name}, seed={verdict.seed})",
-            f"Stuck?    hint({names})",
-        ]
+        again = f"{names}, {service.name}, seed={verdict.seed}" + f", runs={runs}" * (runs is not None)
+        steps = [f"Replay:   from stampede import replay; trace = replay({again})", f"Stuck?    hint({names})"]
         _say(wording.explanation(verdict, *wording.consequences(report, verdict), *steps[verdict.status != "failed" :]))
         if number == 0:
             _draw(verdict)
     return report
 
 
-def replay(exercise: str, promise: str, cls: type, *, seed: int = 0) -> Trace:
-    """Play one promise on one seed, with the class's prints shown. Returns the run that broke it, or the last."""
+def search(cls: type, *, only: str | None = None, seed: int = 0, runs: int | None = None) -> Report:
+    """Hold any class to the general rules, or `only` one, with no exercise. The arguments are those of `check`."""
+    return check("general", cls, only=only, seed=seed, runs=runs)
+
+
+def replay(exercise: str, promise: str, cls: type, *, seed: int = 0, runs: int | None = None) -> Trace:
+    """Play one promise on one seed, with the class's prints shown. Returns the run that broke it, or an example."""
     found, service = exercises.find(exercise), pack(cls)
-    require_id("seed", seed)
     with watcher.get().progress(promise) as progress:
-        (verdict,) = examine(found, service, only=promise, seed=seed, replay=True, progress=progress).verdicts
+        (verdict,) = examine(
+            found, service, only=promise, seed=seed, runs=runs, replay=True, progress=progress
+        ).verdicts
     if verdict.trace is None:
         raise ServiceError(verdict.message)
     _say(f"{promise}: kept on seed {seed}" if verdict.status == "passed" else wording.explanation(verdict).lstrip())

@@ -1,6 +1,7 @@
-"""Tries an exercise's promises against a class, in host processes, several at once."""
+"""Holds a class to an exercise's promises: first the chosen examples, then a search, and last the shrinking."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -8,19 +9,19 @@ from itertools import groupby
 from typing import Any
 
 from .. import sim
-from ..errors import DatabaseError, LimitExceeded, ServiceError, Stalled, StampedeError, Unwritten
-from ..run.jobs import Environment
+from ..errors import LimitExceeded, StampedeError, require_id, require_number
+from ..run.jobs import Environment, Job
 from ..run.progress import Progress
 from ..run.supervisor import CORES, run_jobs
 from ..run.watchdog import Limits
-from ..service import tracebacks
-from ..service.db import QUERY_FAILED
+from ..scenario import Scenario
 from ..service.interface import Service
-from ..trace import transport
-from .promises import Broken, Exercise, Promise, Trial
+from . import jobs
+from .promises import Exercise, Promise
+from .spaces import Space
 from .verdicts import Report, Verdict, chosen, conclude
 
-_FAILED_QUERY = tracebacks.headline(DatabaseError(QUERY_FAILED))  # the scenario's doing, and no slip
+MOST_RUNS = 1_000_000
 
 
 def examine(
@@ -29,81 +30,120 @@ def examine(
     *,
     only: str | None = None,
     seed: int = 0,
+    runs: int | None = None,
     replay: bool = False,
     progress: Progress = lambda done: None,
+    found: Callable[[str], object] = lambda news: None,
     environment: Environment | None = None,
     limits: Limits | None = None,
     cores: int = CORES,
 ) -> Report:
-    """Each promise, or `only` one, is tried on its number of seeds, from `seed` up.
+    """Try each promise, or `only` one. The result depends on `seed` and `runs`, and not on the machine.
 
-    A `replay` tries that one seed, passes on the class's prints, and keeps the last run even of a kept promise.
+    `runs` is about how many scenarios to generate, in place of the exercise's own number. `found` hears of the first
+    failure at once. A `replay` passes on the class's prints, and keeps the last example even of a kept promise.
     """
-    promises, verdicts = chosen(exercise, only), list[Verdict]()
-    groups = [list(group) for _, group in groupby(promises, lambda promise: promise.group or promise.name)]
-    jobs = [partial(_try_group, group, service, seed, replay) for group in groups]
+    require_id("seed", seed)
+    require_number("runs", runs or 0, 0, MOST_RUNS, whole=True)
     service.share_sources()
-    environment = environment or Environment(prints=replay)
-    with closing(
-        run_jobs(jobs, sim.HOST, environment=environment, limits=limits, progress=progress, cores=cores)
-    ) as results:
-        for _, result in results:
-            promise = promises[len(verdicts)]
-            if isinstance(result, LimitExceeded):  # it would cost seconds to find again
-                verdicts.append(_halted(promise, result, *result.doing or ("", seed)))
-                break
-            if isinstance(result, StampedeError):
-                raise result
-            verdicts.append(_received(promise, *result))
-    return conclude(exercise, verdicts, only)
+    check = _Check(service, seed, progress, found, environment or Environment(prints=replay), limits, cores)
+    if check.play_examples(chosen(exercise, only), replay):
+        failures = check.search(exercise.spaces, 1 if runs is None else runs / max(1, exercise.runs))
+        check.explain(failures)
+    return conclude(exercise, list(check.verdicts.values()), only, check.runs)
 
 
-def _try_group(promises: Sequence[Promise], service: Service, seed: int, replay: bool) -> Iterator[Any]:
-    """The job. Only a trace that will be shown is sent back."""
-    shared: dict[Any, Any] = {}
-    for promise in promises:
-        for offset in range(1 if replay else promise.seeds):
-            verdict = _try(promise, Trial(service, seed + offset, shared))
-            if verdict.status != "passed":
-                break
-        trace = verdict.trace if replay or verdict.status != "passed" else None
-        fields = vars(replace(verdict, trace=None))
-        del fields["promise"]
-        yield fields, trace and (transport.encode(trace), trace.scenario)
+class _Check:
+    def __init__(
+        self,
+        service: Service,
+        seed: int,
+        progress: Progress,
+        found: Callable[[str], object],
+        environment: Environment,
+        limits: Limits | None,
+        cores: int,
+    ) -> None:
+        self.verdicts: dict[str, Verdict] = {}
+        self.runs = 0
+        self._service, self._seed, self._progress, self._found = service, seed, progress, found
+        self._environment, self._limits, self._cores = environment, limits, cores
 
-
-def _received(promise: Promise, fields: dict[str, Any], trace: Any) -> Verdict:
-    return replace(Verdict(promise, **fields), trace=trace and transport.decode(*trace))
-
-
-def _halted(promise: Promise, error: ServiceError, story: str, seed: int) -> Verdict:
-    message = f"Scenario: {story}\n" * bool(story) + f"Happened: {error}"
-    return Verdict(promise, "failed", message, seed, stalled=isinstance(error, Stalled), halt=str(error))
-
-
-def _try(promise: Promise, trial: Trial) -> Verdict:
-    try:
-        promise.test(trial)
-    except Unwritten as error:
-        return Verdict(promise, "not attempted", f"This part is still to be written:{error.where}")
-    except ServiceError as error:
-        return _halted(promise, error, trial.story, trial.seed)
-    except Broken as broken:
-        lines = [f"Scenario: {trial.story}", f"Expected: {broken.expected}", f"Happened: {broken.happened}"]
-        # The scenario's own failed query would send the learner after the wrong line, unless it is the very point.
-        to_the_point = any(request.detail == _FAILED_QUERY for request in broken.requests[-1:])
-        problems = [p for p in broken.trace.problems if p.kind != "wrong" and (p.cause != "database" or to_the_point)]
-        message = "\n".join([*lines, *(problem.text for problem in problems)])
-        return Verdict(
-            promise, "failed", message, trial.seed, broken.trace, broken.requests, symptoms=_symptoms(broken)
+    def _run(self, work: Sequence[Job], share: tuple[float, float], prints: bool = True) -> Generator[Any, None, None]:
+        """A job that had to be stopped has LimitExceeded as its result. `share` is its stretch of the progress bar."""
+        start, end = share
+        results = run_jobs(
+            work,
+            sim.HOST,
+            environment=replace(self._environment, prints=self._environment.prints and prints),
+            limits=self._limits,
+            progress=lambda done: self._progress(start + (end - start) * done),
+            cores=self._cores,
         )
-    return Verdict(promise, "passed", "", trial.seed, trial.trace)
+        with closing(results):
+            for index, result in results:
+                if isinstance(result, StampedeError) and not isinstance(result, LimitExceeded):
+                    raise result
+                yield index, result
 
+    def _verdict(self, promise: Promise, result: Any) -> Verdict:
+        if isinstance(result, LimitExceeded):
+            return jobs.stopped(promise, result, *result.doing or ("", self._seed))
+        return jobs.received(promise, *result)
 
-def _symptoms(broken: Broken) -> frozenset[str]:
-    """A promise lists last the request that broke it."""
-    culprit = broken.requests[-1] if broken.requests else None
-    if culprit is None or culprit.outcome not in ("failed", "wrong") or culprit.detail == _FAILED_QUERY:
-        return frozenset()
-    requests = (*broken.trace.setup.requests, *broken.trace.requests)
-    return frozenset(r.detail for r in requests if r.outcome == culprit.outcome) - {_FAILED_QUERY}
+    def _announce(self, name: str, story: str) -> None:
+        found, self._found = self._found, lambda news: None
+        found(f"{name} is broken, and the check goes on.\n{story}")
+
+    def play_examples(self, promises: Sequence[Promise], replay: bool) -> bool:
+        """Returns False if the class had to be stopped, which would cost seconds to find again."""
+        groups = [list(group) for _, group in groupby(promises, lambda promise: promise.group or promise.name)]
+        work = [partial(jobs.play_examples, group, self._service, self._seed, replay) for group in groups]
+        with closing(self._run(work, (0, 0.3))) as results:
+            for _, result in results:
+                promise = promises[len(self.verdicts)]
+                verdict = self.verdicts[promise.name] = self._verdict(promise, result)
+                self.runs += verdict.runs
+                if isinstance(result, LimitExceeded):
+                    return False
+                if verdict.status == "failed":
+                    self._announce(promise.name, verdict.message)
+        return True
+
+    def search(self, spaces: Sequence[Space], effort: float) -> dict[str, Scenario]:
+        """The first scenario that breaks each promise that has stood so far. Rounds are dealt out over the cores."""
+        standing = [verdict.promise for verdict in self.verdicts.values() if verdict.status == "passed"]
+        parts = []
+        for space in spaces:
+            rounds = math.ceil(space.runs * effort / space.round_size - 1e-9)
+            size = max(1, min(math.ceil(rounds / self._cores), math.ceil(space.runs / space.round_size)))
+            if promises := [promise for promise in standing if promise.holds_in(space)]:
+                parts += [(promises, space, range(rounds)[first : first + size]) for first in range(0, rounds, size)]
+        work = [
+            partial(jobs.search, promises, self._service, space, self._seed, part) for promises, space, part in parts
+        ]
+        failures: dict[str, Scenario] = {}
+        with closing(self._run(work, (0.3, 0.9), prints=False)) as results:
+            for index, result in results:
+                open_promises = [promise for promise in parts[index][0] if promise.name not in failures]
+                if isinstance(result, LimitExceeded):
+                    rest = (promise for promise in standing if promise.name not in failures)
+                    self.verdicts |= {promise.name: self._verdict(promise, result) for promise in rest}
+                    break
+                if isinstance(result, int):
+                    self.runs += result
+                    for verdict in (self.verdicts[promise.name] for promise in open_promises):
+                        self.verdicts[verdict.promise.name] = replace(verdict, runs=verdict.runs + result)
+                else:
+                    name, scenario, happened = result
+                    failures.setdefault(name, scenario)
+                    self._announce(name, f"Happened: {happened}")
+                    if all(promise.name in failures for promises, _, _ in parts for promise in promises):
+                        break
+        return failures
+
+    def explain(self, failures: dict[str, Scenario]) -> None:
+        promises = [self.verdicts[name].promise for name in failures]
+        work = [partial(jobs.explain, p, self._service, failures[p.name], self._seed) for p in promises]
+        for index, result in self._run(work, (0.9, 1)):
+            self.verdicts[promises[index].name] = self._verdict(promises[index], result)

@@ -1,4 +1,4 @@
-"""What an exercise is made of: promises, each with a test that tries to break it."""
+"""What an exercise is made of: promises, each with chosen examples and a rule, and spaces of scenarios to search."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from ..scenario import Scenario
 from ..service.interface import Service
 from ..trace import Request, Trace
 from ..trace.problems import plural
+from .rules import Rule, Violation, fate
+from .spaces import Space
 
 LANES = 6  # requests on a failure's timeline
 
@@ -17,8 +19,11 @@ LANES = 6  # requests on a failure's timeline
 class Broken(Exception):
     """A promise was broken, in the run `trace`, and `requests` show it best."""
 
-    def __init__(self, expected: str, happened: str, trace: Trace, requests: Sequence[Request]) -> None:
-        self.expected, self.happened, self.trace, self.requests = expected, happened, trace, requests
+    def __init__(self, violation: Violation, trace: Trace) -> None:
+        self.expected, self.happened, self.trace = violation.expected, violation.happened, trace
+        by_number = {r.number: r for r in (*trace.setup.requests, *trace.requests)}
+        numbers = dict.fromkeys(r.number if isinstance(r, Request) else r for r in violation.requests)
+        self.requests = [by_number[number] for number in numbers if number in by_number][:LANES]
 
 
 class Trial:
@@ -28,7 +33,9 @@ class Trial:
         """`shared` holds the runs that several promises judge."""
         self.seed = seed
         self.story = ""
+        self.scenario: Scenario | None = None
         self.trace: Trace | None = None
+        self.runs = 0
         self._service, self._shared = service, shared
 
     def play(self, story: str, scenario: Scenario, *, shared: bool = False) -> Trace:
@@ -38,11 +45,12 @@ class Trial:
         """
         from ..sim.host import play  # only the host may import it
 
-        self.story, activity.doing = story, (story, self.seed)
+        self.story, self.scenario, activity.doing = story, scenario.but(seed=self.seed), (story, self.seed)
         results, key = self._shared if shared else {}, (story, self.seed)
         if key not in results:
+            self.runs += 1
             try:
-                results[key] = play(self._service, scenario.but(seed=self.seed))
+                results[key] = play(self._service, self.scenario)
             except ServiceError as error:
                 results[key] = error
         if isinstance(trace := results[key], ServiceError):
@@ -57,10 +65,7 @@ class Trial:
         """Unless `kept`, the promise is broken in the latest run. `requests` may be given by number."""
         if not kept:
             assert self.trace, "play a scenario first"
-            by_number = {r.number: r for r in (*self.trace.setup.requests, *self.trace.requests)}
-            numbers = dict.fromkeys(r.number if isinstance(r, Request) else r for r in requests)
-            shown = [by_number[number] for number in numbers if number in by_number][:LANES]
-            raise Broken(expected, happened, self.trace, shown)
+            raise Broken(Violation(expected, happened, requests), self.trace)
 
     def expect_answers(
         self, requests: Sequence[Request], within: float | None = None, beside: Iterable[Request | int | None] = ()
@@ -75,29 +80,30 @@ class Trial:
             self.expect(False, expected, count + fate(bad[0]), [*beside, *bad[:3]])
 
 
-def fate(request: Request) -> str:
-    """What became of a request, as a sentence."""
-    who = f"Request {request.number}, for product {request.product} on worker {request.worker},"
-    match request.outcome:
-        case "ok":
-            return f"{who} was answered after {request.latency:.3f} s."
-        case "wrong":
-            return f"{who} got {request.detail}."
-        case "failed" | "refused":
-            return f"{who} raised {request.detail.rstrip('.')}."
-        case "timed out":
-            return f"{who} was still waiting after {request.latency:g} s."
-    return f"{who} was {request.outcome}."
+def examples(rule: Rule, *stories: tuple[str, Scenario]) -> Callable[[Trial], None]:
+    """A test that holds each of some chosen scenarios to a rule."""
+
+    def test(trial: Trial) -> None:
+        for story, scenario in stories:
+            if violation := rule(trial.play(story, scenario)):
+                trial.expect(False, *violation)
+
+    return test
 
 
 @dataclass(frozen=True)
 class Promise:
     name: str
     statement: str  # one line, which the lab repeats word for word
-    test: Callable[[Trial], None]
+    test: Callable[[Trial], None]  # plays the chosen examples
     hints: Sequence[str]  # two or three, from a nudge to nearly the answer
-    seeds: int = 2  # how many a check tries
+    seeds: int = 2  # on how many the examples are played
     group: str = ""  # neighbours of one group are tried in one process, and can share a run
+    rule: Rule | None = None  # what must hold in every generated run
+    spaces: Sequence[str] | None = None  # the names of the spaces in which it must hold, if not all the exercise's
+
+    def holds_in(self, space: Space) -> bool:
+        return self.rule is not None and (not space.exclusive if self.spaces is None else space.name in self.spaces)
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,12 @@ class Exercise:
     lab: str  # the notebook's file name, with no ending
     promises: Sequence[Promise]
     part: int = 1  # its place in the lab
+    spaces: Sequence[Space] = ()
+
+    @property
+    def runs(self) -> int:
+        """How many scenarios a check generates by default."""
+        return sum(space.runs for space in self.spaces)
 
     def promise(self, name: str) -> Promise:
         for promise in self.promises:

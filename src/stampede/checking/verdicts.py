@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ..scenario import Scenario
 from ..trace import Request, Trace
 from ..trace.problems import plural
 from .promises import Exercise, Promise
+from .stories import as_code
 
 PromiseStatus = Literal["passed", "failed", "not attempted", "not tried"]
 Status = Literal["passed", "failed", "unfinished", "not attempted"]
@@ -24,6 +26,9 @@ class Verdict:
     stalled: bool = False
     halt: str = ""  # the error that stopped the run before the promise could be judged
     symptoms: frozenset[str] = frozenset()  # the run's exceptions or wrong answers, if one of them broke the promise
+    scenario: Scenario | None = None  # of the run that broke the promise
+    generated: bool = False  # the search found that run, and it has been shrunk
+    runs: int = 0  # that the promise was judged on
     same_as: str | None = None  # the earlier promise whose failure explains this verdict too
 
 
@@ -34,6 +39,7 @@ class Report:
     exercise: Exercise
     verdicts: Sequence[Verdict]
     only: str | None = None
+    runs: int = 0  # in all; one run may serve several promises
 
     def count(self, status: PromiseStatus) -> int:
         return sum(verdict.status == status for verdict in self.verdicts)
@@ -61,6 +67,8 @@ class Report:
                 "status": v.status,
                 "message": v.message or v.promise.statement,
                 "same_as": v.same_as,
+                "runs": v.runs,
+                "scenario": v.scenario and "\n".join(as_code(v.scenario)),
             }
             for v in self.verdicts
         ]
@@ -69,6 +77,7 @@ class Report:
             "passed": self.passed,
             "status": self.status,
             "only": self.only,
+            "runs": self.runs,
             "summary": repr(self),
             "checks": checks,
         }
@@ -97,7 +106,7 @@ def chosen(exercise: Exercise, only: str | None) -> Sequence[Promise]:
     return exercise.promises if only is None else [exercise.promise(only)]
 
 
-def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None) -> Report:
+def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, runs: int) -> Report:
     """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
     linked: list[Verdict] = []
     for verdict in verdicts:
@@ -110,7 +119,7 @@ def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None) 
                 break
         linked.append(verdict)
     rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
-    return Report(exercise, linked + rest, only)
+    return Report(exercise, linked + rest, only, runs)
 
 
 def _not_tried(promise: Promise, cause: Verdict) -> Verdict:

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import click
 
+from ..trace.problems import plural
 from ..view.timelines import Timeline
 from .promises import Exercise
+from .stories import as_code
 from .verdicts import OUTCOMES, Report, Verdict
 
 _MARKS = {
@@ -17,16 +19,21 @@ _MARKS = {
     "not tried": ("SKIP", "yellow"),
 }
 WIDTH = 100
+MOST_LINES = 8
 
 
-def overview(report: Report) -> str:
-    """The verdict, and a line for each promise."""
+def overview(report: Report, option: str) -> str:
+    """The verdict, and a line for each promise. `option` is how the reader asks for more runs."""
     width = max(len(verdict.promise.name) for verdict in report.verdicts)
     lines = [click.style(repr(report), bold=True)]
     for verdict in report.verdicts:
         mark, colour = _MARKS[verdict.status]
         statement = f"\n{' ' * (width + 10)}".join(textwrap.wrap(verdict.promise.statement, WIDTH - width - 10))
         lines.append(f"  {click.style(mark, fg=colour)}  {verdict.promise.name:{width}}  {statement}")
+    if report.passed:
+        lines.append(
+            f"It survived {plural(report.runs, 'run')}. For a longer search, add {option}{10 * report.exercise.runs}."
+        )
     return "\n".join(lines)
 
 
@@ -48,6 +55,9 @@ def consequences(report: Report, cause: Verdict) -> list[str]:
 
 def explanation(verdict: Verdict, *next_steps: str) -> str:
     lines = [textwrap.fill(line, WIDTH, subsequent_indent=" " * 10) for line in verdict.message.splitlines()]
+    # A chosen example may list a thousand requests, which its story tells better.
+    if verdict.scenario and (len(code := as_code(verdict.scenario)) <= MOST_LINES or verdict.generated):
+        lines += ["To play it yourself:", *(f"  {line}" for line in code)]
     heading = f"{verdict.promise.name}: {OUTCOMES[verdict.status]}"
     return "\n".join(["", click.style(heading, bold=True), *(f"  {line}" for line in [*lines, *next_steps])])
 

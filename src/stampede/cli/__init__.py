@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..errors import StampedeError
-from .check import check
+from .check import check, search
 from .compare import compare
 from .doctor import doctor
 from .grade import grade
@@ -39,5 +39,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (start, run, check, hint, progress, reset, grade, compare, serve, doctor):
+for command in (start, run, check, search, hint, progress, reset, grade, compare, serve, doctor):
     main.add_command(command)

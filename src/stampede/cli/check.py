@@ -1,4 +1,4 @@
-"""`stampede check`: one exercise, one file, a line for each promise."""
+"""`stampede check` and `stampede search`: one exercise, one file, a line for each promise."""
 
 import json
 import os
@@ -6,8 +6,10 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 from tqdm import tqdm
@@ -16,22 +18,49 @@ from .. import exercises
 from ..checking import wording
 from ..errors import StampedeError
 from ..grading.submission import Result, opened
-from ..run.progress import progress_is_off
+from ..run.progress import progress_is_off, watcher
+from ..sim import require_python_file
+
+
+def _options(command: Callable[..., None]) -> Callable[..., None]:
+    for add in (
+        click.option("--json", "as_json", is_flag=True, help="Print the verdicts as JSON."),
+        click.option("--prints", is_flag=True, help="Show what the class prints, on stderr."),
+        click.option("--runs", type=click.IntRange(0), help="About how many scenarios to generate."),
+        click.option("--seed", default=0, show_default=True, help="Another seed gives other scenarios."),
+        click.option("--only", metavar="PROMISE", help="Try one promise."),
+        click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
+    ):
+        command = add(command)
+    return command
+
+
+@click.command()
+@_options
+def search(file: Path, **options: Any) -> None:
+    """Hold the ProductService in the Python file FILE to the general rules, with no exercise.
+
+    The exit code is 0 if it kept them all, 1 if it did not, and 2 if the file could not be used.
+    """
+    require_python_file(file)
+    _check("general", file, **options)
 
 
 @click.command()
 @click.argument("exercise")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--only", metavar="PROMISE", help="Try one promise.")
-@click.option("--seed", default=0, show_default=True, help="The first seed that each promise is tried on.")
-@click.option("--prints", is_flag=True, help="Show what the class prints, on stderr.")
-@click.option("--json", "as_json", is_flag=True, help="Print the verdicts as JSON.")
-def check(exercise: str, file: Path, only: str | None, seed: int, prints: bool, as_json: bool) -> None:
+@_options
+def check(exercise: str, file: Path, **options: Any) -> None:
     """Hold FILE to the promises of EXERCISE.
 
     FILE is a saved lab, or a .py file with a class ProductService. The exit code is 0 if it passed, 1 if it
     did not, and 2 if it could not be used.
     """
+    _check(exercise, file, **options)
+
+
+def _check(
+    exercise: str, file: Path, only: str | None, seed: int, runs: int | None, prints: bool, as_json: bool
+) -> None:
     found = exercises.find(exercise)
     if only is not None:
         found.promise(only)
@@ -41,21 +70,22 @@ def check(exercise: str, file: Path, only: str | None, seed: int, prints: bool, 
         ) as clock,
         opened(file, progress=clock.update) as submission,
         redirect_stdout(sys.stderr),
+        watcher.get().preview() as preview,
     ):
-        result = submission.check(found, only=only, seed=seed, prints=prints)
+        result = submission.check(found, only=only, seed=seed, runs=runs, prints=prints, found=preview)
     notes, ignored = submission.reading.notes, submission.reading.ignored.get(exercise)
     if result.status == "unreadable":
         raise StampedeError("\n".join([result.cause, *notes]))
     if as_json:
         click.echo(json.dumps(result.as_json() | {"notes": notes, "ignored": ignored}))
     else:
-        _explain(result, file, [note for note in notes if note not in result.cause], ignored)
+        _explain(result, file, [note for note in notes if note not in result.cause], ignored, runs)
     raise SystemExit(0 if result else 1)
 
 
-def _explain(result: Result, file: Path, notes: list[str], ignored: str | None) -> None:
+def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, runs: int | None) -> None:
     exercise = result.report.exercise.name
-    click.echo(wording.overview(result.report))
+    click.echo(wording.overview(result.report, "--runs "))
     click.echo(f"Judged: {result.class_name or 'no class'} in {file}")
     if ignored:
         click.echo(textwrap.fill(ignored, wording.WIDTH))
@@ -66,7 +96,9 @@ def _explain(result: Result, file: Path, notes: list[str], ignored: str | None) 
         if lanes := result.timelines.get(name):
             steps += ["Timeline, in seconds:", *(f"  {lane}" for lane in lanes.splitlines())]
         if verdict.seed is not None:
-            again = command("check", exercise, str(file), "--only", name, "--seed", str(verdict.seed), "--prints")
+            which = ["search"] if exercise == "general" else ["check", exercise]
+            effort = [] if runs is None else ["--runs", str(runs)]
+            again = command(*which, str(file), "--only", name, "--seed", str(verdict.seed), *effort, "--prints")
             steps.append(f"Replay:   {again}")
         click.echo(wording.explanation(verdict, *steps, f"Stuck?    {command('hint', exercise, name)}"))
     if notes:

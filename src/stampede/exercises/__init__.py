@@ -13,6 +13,11 @@ def names() -> list[str]:
 
 
 def find(name: str) -> Exercise:
+    """The name "general" gives the rules of `search`, which belong to no lab."""
+    if name == "general":
+        from ._general import GENERAL
+
+        return GENERAL
     if name not in names():
         raise StampedeError(f"There is no exercise {name!r}. Choose from: {', '.join(names())}.")
     exercise: Exercise = importlib.import_module(f".{name.replace('-', '_')}", __name__).EXERCISE

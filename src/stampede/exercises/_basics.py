@@ -1,11 +1,13 @@
-"""The three promises that every exercise makes. `shop` takes fields of the scenario, such as `products=200`."""
+"""The four promises that every exercise makes. `shop` takes fields of the scenario, such as `products=200`."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from ..checking.promises import Promise, Trial, fate
+from ..checking import rules
+from ..checking.promises import Promise, Trial, examples
+from ..checking.rules import fate
 from ..scenario import Scenario
-from ..scenario.faults import Change, DatabaseFails
+from ..scenario.faults import Cancel, Change, DatabaseFails, QueryStarts
 from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Query, Request
 
@@ -56,6 +58,7 @@ def right(*, may_refuse: bool = False, **shop: Any) -> Promise:
             "Return None only when db.fetch returned None. If the query raises, let the exception out, and "
             "write nothing to the cache.",
         ],
+        rule=rules.never_wrong,
     )
 
 
@@ -99,6 +102,7 @@ def cached(seconds: int = 25, *, after: float = 0, **shop: Any) -> Promise:
             "After the query: await self.redis.set(key, json.dumps(product), ex=30). Before it: return what "
             "await self.redis.get(key) finds, unless that is None.",
         ],
+        rule=rules.cached(seconds),
     )
 
 
@@ -127,6 +131,39 @@ def fresh(seconds: int = 36, **shop: Any) -> Promise:
             "Nobody tells your service about this change. What makes a cached product go away by itself?",
             "Every copy of a product needs a time to live, counted from when it was loaded. A hit must not extend it.",
             "Pass the TTL in the command that stores the value, as in set(key, value, ex=30), and do not call "
-            "expire or getex on a hit.",
+            "expire or getex on a hit. A request can be cancelled between any two commands.",
         ],
+        rule=rules.fresh(seconds),
+    )
+
+
+def heals(*, may_refuse: bool = False, **shop: Any) -> Promise:
+    """With `may_refuse`, `Unavailable` will do for a request that meets a crowd."""
+    rule = rules.heals(may_refuse=may_refuse)
+    # The silence outlasts whatever start() has cached.
+    later = Scenario([Silence(40), Burst(1), Silence(7), Poll(0.5, 2)], **shop)
+    test = examples(
+        rule,
+        (
+            "The first query for product 1 fails. From 7 s later, each worker is asked for it.",
+            later.but(faults=[DatabaseFails(at=40, seconds=0.1)]),
+        ),
+        (
+            "The first shopper for product 1 leaves in mid-query. From 7 s later, each worker is asked for it.",
+            later.but(faults=[Cancel(at=QueryStarts(1, delay=0.02, request=0))]),
+        ),
+    )
+    return Promise(
+        "heals",
+        f"With no fault in the last {rules.RECOVERY:g} s, every request is answered.",
+        test,
+        [
+            "The fault is long over. What did it leave behind, in Redis or in the worker's memory?",
+            "Any `await` can raise or be cancelled, and a worker can die at any of them. Whatever you set before "
+            "one must be undone in a `finally`, or end by itself within 5 s.",
+            "Give every lock its lease in the command that takes it. Take a failed load out of your table. Let a "
+            "background task catch its errors and go on, and stop it when its work is over.",
+        ],
+        seeds=1,
+        rule=rule,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..checking import rules
 from ..checking.promises import Promise, Trial
 from ..scenario import Scenario
 from ..scenario.faults import CommandRuns, DatabaseFails
@@ -70,4 +71,6 @@ def independent(*hints: str) -> Promise:
             )
         trial.expect_answers(trace.requests)
 
-    return Promise("independent", "Different products do not wait for each other.", test, hints, seeds=1)
+    return Promise(
+        "independent", "Different products do not wait for each other.", test, hints, seeds=1, rule=rules.independent
+    )

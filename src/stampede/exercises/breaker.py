@@ -2,7 +2,8 @@
 
 from itertools import pairwise
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
 from ..scenario.phases import Phase, Silence, Warm

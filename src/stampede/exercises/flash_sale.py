@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
 from ..scenario.keys import Mix, Unknown, Zipf

@@ -1,6 +1,7 @@
 """Send the database no more than it can answer in time, and refuse the rest at once."""
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import DatabaseFails, Flush
 from ..scenario.phases import Silence, Traffic, Warm

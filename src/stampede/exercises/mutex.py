@@ -2,7 +2,8 @@
 
 from itertools import pairwise
 
-from ..checking.promises import Exercise, Promise, Trial
+from ..checking import generators, rules
+from ..checking.promises import Exercise, Promise, Trial, examples
 from ..scenario import Scenario
 from ..scenario.faults import (
     Ask,
@@ -20,11 +21,14 @@ from ..scenario.faults import (
 from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Trace
 from ..trace.problems import plural
-from ._basics import cached, fresh
+from ._basics import cached, fresh, heals
+from ._general import ABANDONING, forgets_ids
 from ._waiting import SLOW_QUERY, each_command, independent, right_for_waiters
 
 TAKEOVER = 6  # seconds, by which any lease that keeps the promises has run out
 COMMANDS_A_SECOND = 300
+ROOM = 1_000
+NO_HERD = rules.few_at_once(each_worker=False, under=ABANDONING)
 
 # The head start makes worker 0 the holder. Each other worker has one waiter.
 HOLDER_AND_WAITERS: list[Phase] = [Burst(1, worker=0), Silence(0.03), *(Burst(1, worker=n) for n in (1, 2, 3))]
@@ -153,6 +157,7 @@ EXERCISE = Exercise(
         right_for_waiters(),
         cached(),
         fresh(),
+        heals(),
         Promise(
             "one-query",
             "A burst on a cold key costs one query over all workers, and all get the product.",
@@ -165,6 +170,7 @@ EXERCISE = Exercise(
                 "Loop: GET; if that misses, set(lock, token, nx=True, px=2000); if that fails, sleep. With the "
                 "lock, GET again, and only on a second miss query and store. Release after the store.",
             ],
+            rule=rules.few_at_once(each_worker=False, under=()),
         ),
         independent(
             "The late requests want other products than the holder does. What are they waiting for?",
@@ -220,5 +226,25 @@ EXERCISE = Exercise(
             ],
             seeds=1,
         ),
+        Promise(
+            "no-herd",
+            "A holder that is killed or cancelled, or whose query fails, is followed by one query and not by a herd.",
+            examples(
+                NO_HERD,
+                (
+                    "Forty requests come at once for a product that is not cached. The worker that loads it is killed.",
+                    Scenario([Burst(40)], faults=[Kill(at=QueryStarts(1))]),
+                ),
+            ),
+            [
+                "The waiters all began to wait at about the same time. What do they do when they have waited too long?",
+                "A waiter may query only with the lock in its hand. One that runs out of patience can raise, but if "
+                "it queries, so do all the others.",
+            ],
+            seeds=1,
+            rule=NO_HERD,
+        ),
+        forgets_ids(ROOM),
     ],
+    spaces=[generators.everyday(runs=192), generators.many_ids(ROOM)],
 )

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import Cancel, Change, DatabaseFails, Fault, QueryStarts
 from ..scenario.phases import Burst, Poll, Silence

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import Change, CommandRuns, Fault, RedisHangs, RedisRefuses
 from ..scenario.keys import Keys, Mix

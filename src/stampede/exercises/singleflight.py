@@ -6,7 +6,8 @@ All but the first scenario use one worker, so that a service which also takes a 
 from collections import Counter
 from collections.abc import Sequence
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Cancel, DatabaseFails, Event, Fault, QueryEnds, QueryStarts, SlowLink
 from ..scenario.phases import Burst, Poll, Silence

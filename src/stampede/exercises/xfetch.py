@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
 
-from ..checking.promises import Exercise, Promise, Trial, fate
+from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.phases import Burst, Poll, Silence, Traffic, Warm
 from ..trace import Query, Trace

@@ -109,7 +109,7 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], megabytes
         handed_in.add(name)
         return True
 
-    def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0) -> Stub:
+    def check(exercise: str, cls: type, **options: object) -> Stub:
         exercises.find(exercise)
         reached.add((cell, exercise))
         if not counts(exercise, cls if isinstance(cls, type) else type(cls)):

@@ -187,6 +187,9 @@ class LiveBackend:
         self._database.forget(worker)
         self._processes.processes[worker].kill()
 
+    def start(self, worker: int) -> None:
+        raise NotImplementedError
+
     def pause(self, worker: int) -> None:
         self._processes.processes[worker].pause()
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..errors import ScenarioError
 from ..run.progress import Progress
-from ..run.scheduler import DatabaseFault
 from ..scenario import Scenario, faults
 from ..service.interface import Service
 from ..trace import Trace
@@ -16,7 +15,7 @@ from .servers import Servers
 
 MAX_SECONDS = 900
 
-_NOT_OF_REDIS = faults.Kill | faults.Pause | faults.Cancel | faults.Ask | faults.Change | DatabaseFault
+_NOT_OF_REDIS = faults.Kill | faults.Pause | faults.Cancel | faults.Ask | faults.Change | faults.DatabaseFault
 
 
 def run(service: Service, scenario: Scenario, servers: Servers, progress: Progress = lambda done: None) -> Trace:
@@ -48,8 +47,11 @@ def _require_size(scenario: Scenario) -> None:
 
 def _require_playable(scenario: Scenario, cache: Cache) -> None:
     for fault in scenario.faults:
+        reason: str | None
         if isinstance(fault, faults.Pause) and sys.platform == "win32":
-            reason: str | None = "Windows has no SIGSTOP"
+            reason = "Windows has no SIGSTOP"
+        elif isinstance(fault, faults.Measure | faults.CallersEdit):
+            reason = "it reaches into the workers' memory"
         else:
             reason = None if isinstance(fault, _NOT_OF_REDIS) else cache.why_not(fault)
         if reason:

@@ -4,6 +4,7 @@ A back end gives it a clock and carries out its orders. Workers report to it thr
 """
 
 import math
+from bisect import insort
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
@@ -11,11 +12,13 @@ from typing import Any, Protocol, TypeVar
 from ..scenario import Scenario, faults
 from ..scenario.phases import Arrival
 from ..service.db import Row
-from ..trace import Command, Incident, Mark, Outcome, Query, Request, Trace, shift
+from ..trace import Command, Incident, Mark, Outcome, Query, Request, Size, Trace, shift
 from ..trace.problems import Example, Kind, Problems
 from .catalogue import Catalogue
 from .scheduler import FaultScheduler
 from .worker import Call
+
+RESTART_DELAY = 1.0  # seconds, after a start() that raised
 
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
@@ -39,6 +42,9 @@ class Backend(Protocol):
 
     def kill(self, worker: int) -> None: ...
 
+    def start(self, worker: int) -> None:
+        """Give a dead worker a new process, and tell `Run.started` how its `start()` ended."""
+
     def pause(self, worker: int) -> None: ...
 
     def resume(self, worker: int) -> None: ...
@@ -47,7 +53,7 @@ class Backend(Protocol):
         """A product has changed in the catalogue."""
 
     def begin(self, incident: Incident) -> None:
-        """Start a fault of Redis, or of the way to it."""
+        """Start a fault of Redis or of the way to it, or take a measurement."""
 
     def end(self, incident: Incident) -> None: ...
 
@@ -64,7 +70,11 @@ class Run:
         self.queries: list[Query] = []
         self.commands: list[Command] = []
         self.marks: list[Mark] = []
-        self.living = list(range(scenario.workers))
+        self.sizes: list[Size] = []
+        self.living = list(range(scenario.workers))  # the workers that get requests
+        self.running = set(self.living)  # those that have a process, which may still be starting
+        self._restarts: dict[int, Incident] = {}  # the latest of each worker that is on its way back
+        self._edits = 0  # the CallersEdit faults that hold now
         self.pauses: Counter[int] = Counter()  # the pauses that hold each worker now
         self.unanswered = 0
         self.launched, self.ended = 0.0, math.inf
@@ -172,6 +182,8 @@ class Run:
             self.catalogue.judge(request, answer)
             if request.detail:
                 self.problem("wrong", Example(f"\n  get({request.product}) returned {request.detail}"))
+            if self._edits and isinstance(answer, dict):
+                answer["price"] = 0
             self._close(request, self._clock.now if time is None else time)
 
     def raised(self, number: int, headline: str, failure: Example | None, time: float | None = None) -> None:
@@ -190,6 +202,15 @@ class Run:
                 incident.end = self.now
                 self.scheduler.observe(faults.ChangeReturns, incident.worker or 0, None)
             self._stop_if_done()
+
+    def started(self, worker: int, failure: Example | None) -> None:
+        """The `start()` of a restarted worker has ended."""
+        if failure:
+            self.problem("restart", failure)
+            self._restart(worker, self._restarts[worker], RESTART_DELAY)
+        else:
+            self._restarts.pop(worker).end = self.now
+            insort(self.living, worker)
 
     def problem(self, kind: Kind, example: Example) -> None:
         self._problems.note(kind, example)
@@ -211,9 +232,14 @@ class Run:
         match fault := incident.fault:
             case faults.Kill():
                 self._kill(worker)
+            case faults.Restart():
+                self._restart(worker, incident, fault.after)
+            case faults.CallersEdit():
+                self._edits += 1
             case faults.Pause():
                 self.pauses[worker] += 1
-                self._backend.pause(worker)
+                if worker in self.running:
+                    self._backend.pause(worker)
             case faults.Cancel():
                 if incident.request is not None and incident.request < len(self.requests):
                     self._abandon(self.requests[incident.request], "cancelled")
@@ -236,18 +262,34 @@ class Run:
         if isinstance(incident.fault, faults.Pause):
             worker = incident.worker or 0
             self.pauses[worker] -= 1
-            if worker in self.living and not self.pauses[worker]:
+            if worker in self.running and not self.pauses[worker]:
                 self._backend.resume(worker)
+        elif isinstance(incident.fault, faults.CallersEdit):
+            self._edits -= 1
         else:
             self._backend.end(incident)
 
     def _kill(self, worker: int) -> None:
+        if given_up := self._restarts.pop(worker, None):
+            given_up.end = self.now
+        if worker in self.running:
+            self.running.remove(worker)
+            self._backend.kill(worker)
         if worker in self.living:
             self.living.remove(worker)
-            self._backend.kill(worker)
             for request in self._timed:
                 if request.worker == worker:
                     self._abandon(request, "lost")
+
+    def _restart(self, worker: int, incident: Incident, delay: float) -> None:
+        def start() -> None:
+            if self._restarts.get(worker) is incident:
+                self.running.add(worker)
+                self._backend.start(worker)
+
+        self._kill(worker)
+        incident.end, self._restarts[worker] = math.inf, incident
+        self.later(delay, start)
 
     def trace(self, kind: type[AnyTrace], service: str, redis_size: tuple[int, int], **more: Any) -> AnyTrace:
         """The whole run, its set-up included. `more` are further fields of `kind`."""
@@ -266,6 +308,7 @@ class Run:
             incidents=[incident for incident in self.scheduler.incidents if incident.start <= self.ended],
             problems=self._problems.report(self.requests),
             marks=self.marks,
+            sizes=self.sizes,
             redis_keys=redis_size[0],
             redis_bytes=redis_size[1],
             **more,

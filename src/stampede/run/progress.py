@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from tqdm import tqdm
@@ -15,6 +16,10 @@ Progress = Callable[[float], object]  # takes the share that is done; may raise 
 def progress_is_off() -> bool:
     """A progress bar differs from run to run, so saved notebooks are made and validated without one."""
     return os.environ.get("STAMPEDE_PROGRESS") == "0"
+
+
+def _in_kernel() -> bool:
+    return "ipykernel" in type(sys.stderr).__module__
 
 
 class _InCell:
@@ -37,13 +42,16 @@ class _InCell:
     def flush(self) -> None:
         pass
 
+    def close(self) -> None:
+        self.write("")
+
 
 class Watcher:
     """Writes to stderr, or to the running cell. Sliders put a watcher of their own in its place."""
 
     @contextmanager
     def progress(self, name: str) -> Iterator[Progress]:
-        file = _InCell() if "ipykernel" in type(sys.stderr).__module__ else sys.stderr
+        file = _InCell() if _in_kernel() else sys.stderr
         look: dict[str, Any] = {"bar_format": "{desc} {percentage:3.0f}% |{bar:30}| {elapsed}", "leave": False}
         with tqdm(total=1.0, desc=name, delay=1, file=file, disable=progress_is_off(), **look) as bar:
 
@@ -52,6 +60,17 @@ class Watcher:
                 bar.update(min(done, 1.0) - bar.n)
 
             yield advance
+
+    @contextmanager
+    def preview(self) -> Iterator[Callable[[str], object]]:
+        """Shows early news while the block runs. A cell drops it afterwards, and a terminal keeps it."""
+        if progress_is_off() or not (_in_kernel() or sys.stderr.isatty()):
+            yield lambda text: None
+        elif _in_kernel():
+            with closing(_InCell()) as cell:
+                yield cell.write
+        else:
+            yield partial(tqdm.write, file=sys.stderr)
 
     def tell(self, text: str) -> None:
         sys.stdout.flush()

@@ -14,21 +14,21 @@ from ..scenario.faults import (
     Ask,
     Cancel,
     DatabaseFails,
+    DatabaseFault,
     Event,
     Fault,
-    Kill,
     Lasting,
-    Pause,
+    Measure,
     QueryEnds,
     QueryStarts,
     SlowDatabase,
     When,
+    WorkerFault,
 )
 from ..trace import Incident, Query
 
 Callback = Callable[[int | None, int | None], None]  # called with the worker and the request behind an event
-Topic = tuple[type[Event], int | None]  # a kind of event, on one worker or on any
-DatabaseFault = SlowDatabase | DatabaseFails
+Topic = tuple[type[Event], int | None, int | None]  # a kind of event, with the worker or request that it is limited to
 
 
 class Target(Protocol):
@@ -73,10 +73,12 @@ class FaultScheduler:
     def observe(self, kind: type[Event], worker: int, request: int | None) -> None:
         """The runner reports each event. A fault with no delay has begun when this returns."""
         if self._callbacks and self._run.now >= self._opening:
-            for topic in ((kind, None), (kind, worker)):
-                self._seen[topic] += 1
-                for callback in self._callbacks[topic].pop(self._seen[topic], ()):
-                    callback(worker, request)
+            topics = [(kind, None, None), (kind, worker, None), (kind, None, request)]
+            for topic in topics[: 2 if request is None else 3]:
+                if waiting := self._callbacks.get(topic):
+                    self._seen[topic] += 1
+                    for callback in waiting.pop(self._seen[topic], ()):
+                        callback(worker, request)
 
     def start_query(self, query: Query, takes: float) -> float:
         """The query has its connection. Settles whether it fails, and returns its time in place of the usual one."""
@@ -112,7 +114,9 @@ class FaultScheduler:
         else:
             delayed = partial(self._after, when.delay, callback, awaited) if when.delay else callback
             kind = next(kind for kind in EVENTS if isinstance(when, kind))
-            self._callbacks[kind, when.worker].setdefault(when.n, []).append(delayed)
+            self._callbacks[kind, when.worker if when.request is None else None, when.request].setdefault(
+                when.n, []
+            ).append(delayed)
 
     def _after(self, delay: float, callback: Callback, awaited: bool, worker: int | None, request: int | None) -> None:
         def action() -> None:
@@ -126,11 +130,11 @@ class FaultScheduler:
         now = self._run.now
         incident = Incident(fault, now, math.inf if isinstance(fault, Lasting) else now)
         incident.worker = getattr(fault, "worker", None)
-        if isinstance(fault, Kill | Pause) and fault.worker is None:
+        if isinstance(fault, WorkerFault) and fault.worker is None:
             incident.worker = worker
         if isinstance(fault, Cancel):
             incident.request = request if fault.request is None else fault.request
-        if not isinstance(fault, Ask):
+        if not isinstance(fault, Ask | Measure):
             self.incidents.append(incident)
         if isinstance(fault, DatabaseFault):
             self._database_faults.append(incident)

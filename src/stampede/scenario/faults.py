@@ -15,15 +15,20 @@ _UNKNOWN = "it is none of the faults in docs/model.md. Make it a subclass of one
 
 @dataclass(frozen=True)
 class Event:
-    """The `n`-th time that something happens after the warm-up (on `worker`, if given), plus `delay` seconds."""
+    """The `n`-th time that something happens after the warm-up, plus `delay` seconds.
+
+    With `worker`, only that worker's events count. With `request`, only those of that request and of its tasks.
+    """
 
     n: int = 1
     _: KW_ONLY
     delay: float = 0.0
     worker: int | None = None
+    request: int | None = None
 
     def __post_init__(self) -> None:
         require_number("An event's n", self.n, 1, whole=True)
+        require_number("An event's request", self.request or 0, whole=True)
         require_number("delay", self.delay, 0, DAY)
 
 
@@ -114,6 +119,23 @@ class Kill(Instant):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Restart(Instant):
+    """A worker dies as by `Kill`, and `after` seconds later a new process takes its place.
+
+    It gets requests once its `start()` has returned. If that raises, another process is started a second later.
+    """
+
+    worker: int | None = None
+    after: float = 0.0
+    label = "worker restarted"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_target(self, "worker")
+        require_number("after", self.after, 0, DAY)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cancel(Instant):
     """A shopper leaves, so their request is cancelled. Requests are numbered from 0 as they arrive."""
 
@@ -157,6 +179,20 @@ class Ask(Instant):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Measure(Instant):
+    """Adds to `trace.sizes` how much the workers and Redis hold. It is no fault, and only the simulator can do it."""
+
+    label = "measured"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallersEdit(Lasting):
+    """Callers set the price to 0 in each dict that they are given, as code that works out a discount might."""
+
+    label = "callers edit their answers"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Pause(Lasting):
     """A worker stands still, as in a long garbage collection. Requests keep coming to it."""
 
@@ -182,6 +218,24 @@ class RedisHangs(Lasting):
 
     worker: int | None = None
     label = "Redis hangs"
+
+
+@dataclass(frozen=True)
+class RedisErrors(Lasting):
+    """Redis answers, but with an error.
+
+    With "OOM" it is full, and rejects what needs memory. With "READONLY" it has become a replica, and rejects every
+    write. With "LOADING" it is reading its data from the disk, and rejects reads too.
+    """
+
+    error: str = "OOM"
+    ERRORS: ClassVar = ("OOM", "READONLY", "LOADING")
+    label = "Redis errors"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.error not in self.ERRORS:
+            raise ScenarioError(f'RedisErrors takes "OOM", "READONLY" or "LOADING", not {self.error!r}.')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,6 +283,7 @@ class DatabaseFails(Lasting):
             require_number("queries", self.queries, 1, whole=True)
 
 
-SIMULATED = (
-    Flush | Kill | Cancel | Change | Ask | Pause | RedisRefuses | RedisHangs | SlowLink | SlowDatabase | DatabaseFails
-)
+RedisFault = Flush | RedisRefuses | RedisHangs | RedisErrors | SlowLink
+DatabaseFault = SlowDatabase | DatabaseFails
+WorkerFault = Kill | Restart | Pause
+SIMULATED = RedisFault | DatabaseFault | WorkerFault | Cancel | Change | Ask | Measure | CallersEdit

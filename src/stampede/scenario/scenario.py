@@ -33,6 +33,7 @@ class Scenario:
     redis_timeout: float | None = None  # the Redis client's socket timeouts
     round_trip: float = 0.0005  # the mean, to Redis and back; simulator only
     max_steps: int = 1_500_000  # of the event loop, on top of 100 a request; simulator only
+    shuffle: bool = False  # things due within half a millisecond happen together, in any order; simulator only
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ PLAYS_OR_DRAWS = (
     "recorded",
     "replay",
     "scoreboard",
+    "search",
     "simulate",
     "sketch",
     "timeline",

@@ -53,14 +53,18 @@ def run(service: Service, scenario: Scenario, progress: Progress = lambda done: 
     return result
 
 
-def load_service(file: Path, environment: Environment | None = None, limits: Limits = LIMITS) -> FileService:
-    """The service in a Python file. A host imports it once, to find any mistake; the caller never does."""
+def require_python_file(file: Path) -> None:
     if file.suffix.lower() == ".ipynb":
         raise UnusableFile(
             f"{file.name} is a notebook, and this command takes a Python file. Copy your class and its imports into "
             f"a file such as service.py, call the class {CLASS_NAME}, and name that file. To check a saved lab, "
             "use `stampede check` or `stampede progress`."
         )
+
+
+def load_service(file: Path, environment: Environment | None = None, limits: Limits = LIMITS) -> FileService:
+    """The service in a Python file. A host imports it once, to find any mistake; the caller never does."""
+    require_python_file(file)
     job = partial(_call, "import_job", FileService(file.resolve()))
     ((_, result),) = run_jobs([job], HOST, environment=environment or Environment(prints=False), limits=limits)
     if isinstance(result, StampedeError):

@@ -6,10 +6,11 @@ import itertools
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from heapq import heappop, heappush
+from random import Random
 from typing import Any
 
 from .machines import Machine, Machines
@@ -18,6 +19,7 @@ MACHINE: ContextVar[Machine] = ContextVar("machine")  # every callback of a work
 
 EPOCH = 1_800_000_000.0  # a simulation launches 1,000 s after this, by `time.time()`
 TICK = 1e-6  # the shortest wait; anything less could be lost in rounding and never move the clock
+TOGETHER = 0.0005  # seconds
 AUDIT_EVERY = 2048  # steps
 
 
@@ -54,8 +56,9 @@ class Loop(asyncio.AbstractEventLoop):
         self.steps = 0
         self.chores = 0  # the simulator's own work within a step, which must not pass for a stall
         self.running = False
+        self.shuffler: Random | None = None  # set for a scenario with `shuffle`
         self.last: object = None  # the learner's callback that ran last
-        self.tasks: dict[asyncio.Task[Any], None] = {}  # held, so that no parked task is collected
+        self.tasks: dict[asyncio.Task[Any], Machine] = {}  # held, so that no parked task is collected
         self.failed: deque[asyncio.Task[Any]] = deque()
         self._machines, self._audit, self._crashed = machines, audit, crashed
         self._offset = 1000.0
@@ -73,6 +76,9 @@ class Loop(asyncio.AbstractEventLoop):
                 if callback is None:
                     continue
             elif timers:
+                if self.shuffler:
+                    self._wake_together(self.shuffler)
+                    continue
                 when, _, job = heappop(timers)
                 callback, args, context = job
                 if callback is None:
@@ -95,6 +101,22 @@ class Loop(asyncio.AbstractEventLoop):
                     self._crashed(error)
             if not steps % AUDIT_EVERY:
                 self._audit()
+
+    def _wake_together(self, shuffler: Random) -> None:
+        """A busy worker finds several replies and timers at once, and the replies come in no set order.
+
+        asyncio runs timers by their deadlines and ready callbacks in turn. Right code may rely on both, so they stay.
+        """
+        timers, due = self._timers, []
+        last = timers[0][0] + TOGETHER
+        while timers and timers[0][0] <= last:
+            when, _, job = heappop(timers)
+            if job[0] is not None:
+                self.now = max(self.now, when)
+                due.append(job)
+        events = [job for job in due if job[2] is None]
+        shuffler.shuffle(events)
+        self._ready.extend(events.pop() if job[2] is None else job for job in due)
 
     def stop(self) -> None:
         self.running = False
@@ -124,10 +146,10 @@ class Loop(asyncio.AbstractEventLoop):
         self._timers[:] = sorted((when - shift, order, handle) for when, order, handle in self._timers)
         return shift
 
-    def has_more_than(self, count: int) -> bool:
-        """Whether more than so many callbacks are scheduled."""
+    def jobs(self) -> Iterator[Job]:
+        """All that is scheduled."""
         jobs = itertools.chain(self._ready, (timer[2] for timer in self._timers))
-        return any(itertools.islice((job for job in jobs if job[0] is not None), count, None))
+        return (job for job in jobs if job[0] is not None)
 
     def run_ready(self) -> None:
         """For the teardown: run what is ready and what that wakes, a few rounds deep, and no timer."""
@@ -173,7 +195,7 @@ class Loop(asyncio.AbstractEventLoop):
         if (context := options.get("context")) is not None and MACHINE not in context:
             context.run(MACHINE.set, self._machines.current)
         task = asyncio.Task(coro, loop=self, **{key: value for key, value in options.items() if value is not None})
-        self.tasks[task] = None
+        self.tasks[task] = context[MACHINE] if context else self._machines.current
         task.add_done_callback(self._reap, context=Context())
         return task
 

@@ -20,6 +20,7 @@ class RunMonitor:
     def __init__(self, scenario: Scenario, crashed: Callable[[BaseException], None]) -> None:
         self.machines = Machines(scenario.seed)
         self.loop = Loop(self.machines, self._audit, crashed)  # type: ignore[abstract]
+        self.loop.shuffler = scenario.random("shuffle") if scenario.shuffle else None
         self.entropy = scenario.random("entropy")
         self.error: ServiceError | None = None  # why the run was halted
         self.closed = False  # the run is over, so nothing more is held against it

@@ -5,12 +5,14 @@ import gc
 import io
 import random
 import sys
-from collections.abc import AsyncGenerator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import Context
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
+from ..errors import ServiceError
 from ..run.core import Run
 from ..run.jobs import activity
 from ..run.worker import Call, Worker, start_service
@@ -18,9 +20,9 @@ from ..scenario import Scenario, faults
 from ..service import marks, tracebacks
 from ..service.db import Db, Row
 from ..service.interface import START_LIMIT, Service
-from ..trace import Incident, Mark, Request, Trace
-from ..trace.problems import Kind
-from . import hooks
+from ..trace import Incident, Mark, Request, Size, Trace
+from ..trace.problems import Example, Kind
+from . import hooks, memory
 from .database import Database
 from .loop import MACHINE, Halt
 from .machines import Machine
@@ -49,6 +51,12 @@ def virtual(monitor: RunMonitor, seed: bytes) -> Iterator[None]:
         hooks.active, activity.steps = None, lambda: None
 
 
+class Process(NamedTuple):
+    worker: Worker
+    machine: Machine
+    context: Context  # each of its tasks starts with a copy
+
+
 class Simulation:
     def __init__(self, service: Service, scenario: Scenario) -> None:
         self._service, self._scenario = service, scenario
@@ -60,11 +68,8 @@ class Simulation:
         self._server = Server(loop, monitor.halt_at)
         numbers = range(scenario.workers)
         self._links = [Link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
-        self._workers = [Worker(run, monitor.halt) for _ in numbers]
-        self._machines: list[Machine] = [monitor.machines.add(number) for number in numbers]
-        self._contexts = [Context() for _ in numbers]
-        for context, machine in zip(self._contexts, self._machines, strict=True):
-            context.run(MACHINE.set, machine)
+        self._processes: list[Process] = []  # all that the run has had
+        self._current = [self._new_process(number) for number in numbers]
         self._starting: dict[int, asyncio.Task[None]] = {}
 
     def play(self) -> Trace:
@@ -89,8 +94,8 @@ class Simulation:
 
     def _launch(self) -> None:
         self.run.scheduler.launch()
-        for worker, context in enumerate(self._contexts):
-            self._starting[worker] = self._loop.create_task(self._start(worker), context=context.copy())
+        for worker, process in enumerate(self._current):
+            self._starting[worker] = self._loop.create_task(self._first_start(worker), context=process.context.copy())
         limit = self._loop.timer(START_LIMIT, self._loop.stop)
         self._loop.run_forever()
         limit.cancel()
@@ -101,19 +106,28 @@ class Simulation:
             )
             self._monitor.halt_at(cause, tracebacks.waiting_at(task.get_coro()))
 
-    async def _start(self, worker: int) -> None:
-        redis, db = connect(self._links[worker]), Db(partial(self._database.run, worker))
-        self._workers[worker].service = await start_service(self._service, redis, db, self._monitor.halt)
+    def _new_process(self, worker: int) -> Process:
+        machine, context = self._monitor.machines.add(worker), Context()
+        context.run(MACHINE.set, machine)
+        self._processes.append(Process(Worker(self.run, self._monitor.halt), machine, context))
+        return self._processes[-1]
+
+    async def _start(self, worker: int, failed: Callable[[ServiceError], None]) -> None:
+        process, db = self._current[worker], Db(partial(self._database.run, worker))
+        process.worker.service = await start_service(self._service, connect(self._links[worker]), db, failed)
+
+    async def _first_start(self, worker: int) -> None:
+        await self._start(worker, self._monitor.halt)
         del self._starting[worker]
         if not self._starting:
             self._loop.stop()
 
     def _tasks(self) -> list[asyncio.Task[Any]]:
-        return [*(task for worker in self._workers for task in worker.tasks.values()), *self._loop.tasks]
+        return [*(task for process in self._processes for task in process.worker.tasks.values()), *self._loop.tasks]
 
     def _crashed(self, error: BaseException) -> None:
         if not isinstance(error, Halt):
-            self._workers[0].crashed(error)
+            self._current[0].worker.crashed(error)
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         if not self._monitor.closed:
@@ -122,13 +136,13 @@ class Simulation:
     # The back end.
 
     def send(self, request: Request) -> None:
-        worker, context = self._workers[request.worker], self._contexts[request.worker].copy()
+        worker, _, context = self._current[request.worker]
         call = worker.get(request.number, request.product)
-        worker.tasks[request.number] = asyncio.Task(call, loop=self._loop, context=context)
+        worker.tasks[request.number] = asyncio.Task(call, loop=self._loop, context=context.copy())
 
     def notify(self, worker: int, call: Call, product: int) -> None:
-        job, context = self._workers[worker].on_change(call, product), self._contexts[worker].copy()
-        self._workers[worker].tasks[call] = asyncio.Task(job, loop=self._loop, context=context)
+        job, context = self._current[worker].worker.on_change(call, product), self._current[worker].context.copy()
+        self._current[worker].worker.tasks[call] = asyncio.Task(job, loop=self._loop, context=context)
 
     def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
         if problem == "timed out" and self._is_deadlocked():
@@ -136,13 +150,13 @@ class Simulation:
                 "Deadlock: a request waits for something that nothing is left to release. "
                 "Look for a lock that is taken twice, or a future or event that is never set."
             )
-            self._monitor.halt_at(cause, tracebacks.waiting_at(self._workers[worker].tasks[call].get_coro()))
-        self._workers[worker].cancel(call, problem)
+            self._monitor.halt_at(cause, tracebacks.waiting_at(self._current[worker].worker.tasks[call].get_coro()))
+        self._current[worker].worker.cancel(call, problem)
 
     def _is_deadlocked(self) -> bool:
         """After a fault, an endless wait is the fault's doing, and it shows as a timeout."""
         planned = (not self.run.phases_over) + self.run.scheduler.due
-        return not self.run.scheduler.incidents and not self._loop.has_more_than(planned)
+        return not self.run.scheduler.incidents and not any(islice(self._loop.jobs(), planned, None))
 
     def kill(self, worker: int) -> None:
         """A kill is a pause without end, so it runs no `finally`."""
@@ -150,11 +164,21 @@ class Simulation:
         self._database.forget(worker)
         self._links[worker].hang_up()
 
+    def start(self, worker: int) -> None:
+        async def start() -> None:
+            errors: list[ServiceError] = []
+            await self._start(worker, errors.append)
+            if not self._monitor.closed:
+                self.run.started(worker, Example(str(errors[0])) if errors else None)
+
+        self._current[worker] = self._new_process(worker)
+        self._loop.create_task(start(), context=self._current[worker].context.copy())
+
     def pause(self, worker: int) -> None:
-        self._loop.pause(self._machines[worker])
+        self._loop.pause(self._current[worker].machine)
 
     def resume(self, worker: int) -> None:
-        self._loop.resume(self._machines[worker])
+        self._loop.resume(self._current[worker].machine)
 
     def write(self, product: int, row: Row | None) -> None:
         """The modelled database reads the catalogue itself."""
@@ -162,6 +186,9 @@ class Simulation:
     def begin(self, incident: Incident) -> None:
         if isinstance(incident.fault, faults.Flush):
             self._loop.at(self._loop.now, self._server.execute, [b"FLUSHALL"])
+        elif isinstance(incident.fault, faults.Measure):
+            held = (memory.references(*self._current[worker][:2], self._loop) for worker in self.run.living)
+            self.run.sizes.append(Size(self.run.now, sum(held), self._server.size()[0]))
         else:
             for link in self._links_of(incident):
                 link.begin(incident.fault)
@@ -180,8 +207,8 @@ class Simulation:
         """Unwind every task here and now, or the collector would do so in the middle of a later run."""
         loop, monitor = self._loop, self._monitor
         monitor.closed = True
-        for machine in self._machines:
-            loop.resume(machine)
+        for process in self._processes:
+            loop.resume(process.machine)
         # A killed worker's `finally` must not seem to have run.
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             for _ in range(5):  # each `finally` that awaits needs another round
@@ -195,8 +222,9 @@ class Simulation:
                 else:
                     with suppress(BaseException):
                         coroutine.close()
-            self._workers.clear()
+            self._current.clear()
+            self._processes.clear()
             loop.failed.clear()
             loop.last = None
-            if monitor.error or monitor.machines.imported > 10 * len(self._machines):
+            if monitor.error or monitor.machines.imported > 10 * self._scenario.workers:
                 gc.collect()  # neither a coroutine that was never awaited nor the libraries' copies may linger

@@ -1,7 +1,7 @@
 """What happened in a run. Both runners write a Trace; charts and checks read nothing else."""
 
 from .problems import Problem
-from .records import Command, Incident, Mark, Outcome, Query, Request, command_name, shift, was_found
+from .records import Command, Incident, Mark, Outcome, Query, Request, Size, command_name, shift, was_found
 from .trace import Trace, most_at_once
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Problem",
     "Query",
     "Request",
+    "Size",
     "Trace",
     "command_name",
     "most_at_once",

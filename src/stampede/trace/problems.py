@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from .records import Request
 
-Kind = Literal["failed", "wrong", "timed out", "on_change", "background", "runner"]
+Kind = Literal["failed", "wrong", "timed out", "on_change", "background", "restart", "runner"]
 Cause = Literal["unwritten", "database"]  # the exception was a NotImplementedError, or a DatabaseError
 
 _OPENINGS = {
@@ -16,6 +16,7 @@ _OPENINGS = {
     "timed out": "{requests} timed out. The first was still waiting:",
     "on_change": "on_change did not return:",
     "background": "A background task raised, and nothing was waiting for it:",
+    "restart": "A restarted worker had to be started again, since ",
     "runner": "",
 }
 

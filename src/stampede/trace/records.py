@@ -59,12 +59,21 @@ class Mark:
 
 
 @dataclass(slots=True)
+class Size:
+    """What a `Measure` found."""
+
+    time: float
+    references: int  # that the workers' services, modules and tasks hold: at least one for each entry of a table
+    redis_keys: int
+
+
+@dataclass(slots=True)
 class Incident:
     """A fault as it was played."""
 
     fault: Fault
     start: float
-    end: float  # infinite if it never ended; for a Change, when `on_change` returned
+    end: float  # infinite if it never ended; for a Change, when `on_change` returned; for a Restart, `start()`
     worker: int | None = None
     request: int | None = None
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ..scenario import Scenario
 from .problems import Problem
-from .records import Command, Incident, Mark, Outcome, Query, Request
+from .records import Command, Incident, Mark, Outcome, Query, Request, Size
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,6 +25,7 @@ class Trace:
     incidents: Sequence[Incident]
     problems: Sequence[Problem] = ()
     marks: Sequence[Mark] = ()
+    sizes: Sequence[Size] = ()
     redis_keys: int = 0  # at the end of the run
     redis_bytes: int = 0  # of the keys' names and values, at the end of the run
     live: bool = False

@@ -1,0 +1,286 @@
+"""Shrinks a failing scenario to the fewest faults, requests and workers that still fail."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from itertools import groupby, islice
+from typing import Any
+
+from ..errors import ScenarioError
+from ..scenario import Scenario
+from ..scenario.faults import Cancel, Event, Fault, Kill, Lasting, Restart
+from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
+
+BUDGET = 120_000  # of work, which is a count so that any machine gets the same result
+MOST_SINGLES = 150  # requests that are worth taking apart
+MOST_PHASES = 14  # that a scenario which was taken apart may end with
+
+# Plays a scenario. Gives whether it still fails, and the work that it took: about one for each request and command.
+Attempt = Callable[[Scenario], tuple[bool, int]]
+
+
+def shrink(scenario: Scenario, attempt: Attempt) -> Scenario:
+    budget, tried = BUDGET, set()
+
+    def fails(candidate: Scenario) -> bool:
+        nonlocal budget
+        if budget <= 0 or (key := repr(candidate)) in tried:
+            return False
+        tried.add(key)
+        failed, work = attempt(candidate)
+        budget -= work
+        return failed
+
+    def descend(best: Scenario) -> Scenario:
+        before = None
+        while best is not before and budget > 0:
+            before = best
+            for step in (_plainer, _fewer_faults, _fewer_phases, _fewer_products, _fewer_workers, _smaller_phases):
+                place = 0  # a success does not send the step back to its first candidate
+                while make := next(islice(step(best), place, None), None):
+                    if (candidate := _valid(make)) and fails(candidate):
+                        best = candidate
+                    else:
+                        place += 1
+        return best
+
+    best = descend(scenario)
+    if sum(phase.requests for phase in best.phases) <= MOST_SINGLES and fails(singles := _as_singles(best)):
+        smallest = descend(singles)
+        joined = _joined(smallest)
+        smallest = joined if attempt(joined)[0] else smallest
+        if len(smallest.phases) <= MOST_PHASES:
+            best = smallest
+    for tidy in (_default_shop, _default_phases):
+        if (candidate := _valid(partial(tidy, best))) and attempt(candidate)[0]:
+            best = candidate
+    return best
+
+
+Candidates = Iterator[Callable[[], Scenario]]  # each is built only when its turn comes, and may be invalid
+
+
+def _valid(make: Callable[[], Scenario]) -> Scenario | None:
+    try:
+        return make()
+    except ScenarioError:
+        return None
+
+
+def _spans(count: int) -> Iterator[tuple[int, int]]:
+    """Halves, quarters and so on, down to single items, the latest first."""
+    size = count
+    while size:
+        for end in range(count, 0, -size):
+            yield max(0, end - size), end
+        size = (size + 1) // 2 if size > 1 else 0
+
+
+def _fewer_faults(scenario: Scenario) -> Candidates:
+    for start, end in _spans(len(faults := list(scenario.faults))):
+        yield partial(scenario.but, faults=faults[:start] + faults[end:])
+
+
+def _fewer_phases(scenario: Scenario) -> Candidates:
+    """Traffic is first replaced by silence, which moves nothing else."""
+    busy = [place for place, phase in enumerate(scenario.phases) if not isinstance(phase, Silence)]
+    for start, end in _spans(len(busy)):
+        gone = set(busy[start:end])
+        phases = [Silence(phase.seconds) if place in gone else phase for place, phase in enumerate(scenario.phases)]
+        yield partial(_with_phases, scenario, phases)
+
+
+def _smaller_phases(scenario: Scenario) -> Candidates:
+    for place, phase in enumerate(scenario.phases):
+        for smaller in _smaller(phase):
+            yield partial(_with_phases, scenario, [*scenario.phases[:place], *smaller, *scenario.phases[place + 1 :]])
+        if isinstance(phase, Silence):
+            for seconds in (0, 0.01, 0.1, 1, 7, 40, round(phase.seconds), round(phase.seconds, 2)):
+                if seconds < phase.seconds:
+                    yield partial(_shortened, scenario, place, seconds)
+
+
+def _smaller(phase: Phase) -> Iterator[Sequence[Phase]]:
+    if isinstance(phase, Burst):
+        for requests in sorted({1, phase.requests // 2, phase.requests - 1} - {0, phase.requests}):
+            yield [replace(phase, requests=requests)]
+    elif isinstance(phase, Traffic | Poll) and phase.requests > 2:
+        half, rest = replace(phase, seconds=round(phase.seconds / 2, 4)), Silence(round(phase.seconds / 2, 4))
+        yield from ([half, rest], [rest, half])
+        yield [
+            replace(phase, rate=phase.rate // 2)
+            if isinstance(phase, Traffic)
+            else replace(phase, every=2 * phase.every)
+        ]
+
+
+def _fewer_products(scenario: Scenario) -> Candidates:
+    def only(key: int, phase: Any) -> Any:
+        if not isinstance(phase.keys, list | tuple):
+            return phase
+        return replace(phase, keys=[key]) if key in phase.keys else Silence(phase.seconds)
+
+    lists = [phase.keys for phase in scenario.phases if isinstance(phase.keys, list | tuple)]
+    asked = list(dict.fromkeys(key for keys in lists for key in keys))
+    for key in asked[:8] if len(asked) > 1 else ():
+        yield partial(_with_phases, scenario, [only(key, phase) for phase in scenario.phases])
+
+
+def _fewer_workers(scenario: Scenario) -> Candidates:
+    """Workers are folded onto those that stay, or one that nothing names is left out. One always survives."""
+    kills = sum(isinstance(fault, Kill) for fault in scenario.faults)
+    everyone = range(scenario.workers)
+    for workers in range(kills + 1, scenario.workers):
+        yield partial(_renumbered, scenario, workers, [worker % workers for worker in everyone])
+    for gone in range(scenario.workers if scenario.workers > kills + 1 else 0):
+        yield partial(
+            _renumbered, scenario, scenario.workers - 1, [max(0, worker - (worker >= gone)) for worker in everyone]
+        )
+
+
+def _renumbered(scenario: Scenario, workers: int, new: Sequence[int]) -> Scenario:
+    def moved(part: Any) -> Any:
+        changes = {name: moved(at) for name in ("at", "until") if isinstance(at := getattr(part, name, None), Event)}
+        if getattr(part, "worker", None) is not None:
+            changes["worker"] = new[part.worker]
+        return replace(part, **changes)
+
+    return scenario.but(
+        phases=list(map(moved, scenario.phases)), faults=list(map(moved, scenario.faults)), workers=workers
+    )
+
+
+def _plainer(scenario: Scenario) -> Candidates:
+    """Settings go back to their defaults, and the catalogue and the faults get smaller."""
+    for field in fields(scenario):
+        value = getattr(scenario, field.name)
+        wanted = field.name in ("shuffle", "seed", "query_time") or field.name == "pool" and _most(scenario) <= 20
+        if wanted and value != field.default:
+            yield partial(scenario.but, **{field.name: field.default})
+    if isinstance(scenario.products, list | tuple):
+        asked = {product for _, product, _ in scenario.arrivals()} | {
+            getattr(f, "product", None) for f in scenario.faults
+        }
+        if 0 < len(products := [product for product in scenario.products if product in asked]) < len(scenario.products):
+            yield partial(scenario.but, products=products)
+    for place, fault in enumerate(scenario.faults):
+        for plainer in _plainer_faults(fault):
+            yield partial(scenario.but, faults=[*scenario.faults[:place], plainer, *scenario.faults[place + 1 :]])
+
+
+def _most(scenario: Scenario) -> float:
+    return sum(phase.requests for phase in scenario.phases)
+
+
+def _plainer_faults(fault: Fault) -> Iterator[Fault]:
+    if isinstance(at := fault.at, Event):
+        if at.delay:
+            yield replace(fault, at=replace(at, delay=0.0))
+        for n in range(1, min(at.n, 4)):  # lets the commands before it go
+            yield replace(fault, at=replace(at, n=n))
+    if isinstance(fault, Lasting) and fault.seconds:
+        yield from (replace(fault, seconds=seconds) for seconds in (0.02, 0.3, 1.5) if seconds < fault.seconds)
+    if isinstance(fault, Restart) and fault.after:
+        yield replace(fault, after=0.0)
+
+
+def _default_shop(scenario: Scenario) -> Scenario:
+    """Only if each id that is asked for exists there exactly if it does here."""
+    usual = scenario.but(products=None)
+    same = all((product in scenario.ids) == (product in usual.ids) for _, product, _ in scenario.arrivals())
+    return usual if same else scenario
+
+
+def _default_phases(scenario: Scenario) -> Scenario:
+    """Leaves out what goes without saying."""
+    phases: list[Any] = _merged(scenario.phases)
+    for place, phase in enumerate(phases):
+        if phase.keys == [scenario.ids[0]]:
+            phase = phases[place] = replace(phase, keys=1)
+        if phase.worker == 0 and (scenario.workers == 1 or isinstance(phase, Burst) and phase.requests == 1):
+            phases[place] = replace(phase, worker=None)
+    return scenario.but(phases=phases)
+
+
+def _shortened(scenario: Scenario, place: int, seconds: float) -> Scenario:
+    """A silence is cut short, and the faults after it move up."""
+    start = sum(phase.seconds for phase in scenario.phases[:place])
+    cut = scenario.phases[place].seconds - seconds
+
+    def moved(time: Any) -> Any:
+        if not isinstance(time, int | float) or time <= start:
+            return time
+        return round(max(time - cut, min(time, start + seconds / 2)), 4)
+
+    faults = [
+        replace(f, **{name: moved(getattr(f, name)) for name in ("at", "until") if hasattr(f, name)})
+        for f in scenario.faults
+    ]
+    phases = [*scenario.phases[:place], Silence(seconds), *scenario.phases[place + 1 :]]
+    return scenario.but(phases=_merged(phases), faults=faults)
+
+
+def _merged(phases: Sequence[Phase]) -> list[Phase]:
+    merged: list[Phase] = []
+    for silent, run in groupby(phases, lambda phase: isinstance(phase, Silence)):
+        if not silent:
+            merged += run
+        elif seconds := round(sum(phase.seconds for phase in run), 4):
+            merged.append(Silence(int(seconds) if seconds == int(seconds) else seconds))
+    return merged
+
+
+def _with_phases(scenario: Scenario, phases: Sequence[Phase]) -> Scenario:
+    """Other traffic over the same time. A fault that names a request goes to the most similar one that is left."""
+    changed = scenario.but(phases=_merged(phases))
+    old, new = list(scenario.arrivals()), list(changed.arrivals())
+
+    def nearest(number: int) -> int:
+        if number >= len(old) or not new:
+            return number
+        time, product, worker = old[number]
+        # Of equal requests in one instant, the one in the same place among them.
+        rank = sum(arrival == old[number] for arrival in old[:number])
+        order = sorted(
+            range(len(new)), key=lambda n: (new[n][1] != product, round(abs(new[n][0] - time), 3), new[n][2] != worker)
+        )
+        equal = [n for n in order if new[n] == new[order[0]]]
+        return equal[min(rank, len(equal) - 1)]
+
+    def retargeted(part: Any) -> Any:
+        changes = {
+            name: retargeted(at) for name in ("at", "until") if isinstance(at := getattr(part, name, None), Event)
+        }
+        if isinstance(part, Event | Cancel) and part.request is not None:
+            changes["request"] = nearest(part.request)
+        return replace(part, **changes)
+
+    return changed.but(faults=list(map(retargeted, scenario.faults)))
+
+
+def _as_singles(scenario: Scenario) -> Scenario:
+    """The same requests, each as a phase of its own."""
+    phases, now = list[Phase](), 0.0
+    for time, product, worker in scenario.arrivals():
+        gap = max(0.0, math.floor((time - now) * 1e4 + 0.5) / 1e4)
+        phases += [Silence(gap), Burst(1, [product], worker=worker)]
+        now += gap
+    return scenario.but(
+        phases=_merged([*phases, Silence(max(0.0, scenario.seconds - now))]),
+        products=scenario.products or len(scenario.ids),
+    )
+
+
+def _joined(scenario: Scenario) -> Scenario:
+    """Single requests of one instant become a burst again, which deals them out over the workers."""
+    phases: list[Phase] = []
+    for silent, group in groupby(scenario.phases, lambda phase: isinstance(phase, Silence)):
+        run: list[Any] = list(group)
+        workers = {phase.worker for phase in run}
+        if silent or len(run) < 3 and len(workers) == len(run):
+            phases += run
+        else:
+            keys = list(dict.fromkeys(phase.keys[0] for phase in run))
+            phases.append(Burst(len(run), keys, worker=run[0].worker if len(workers) == 1 else None))
+    return _with_phases(scenario, phases)

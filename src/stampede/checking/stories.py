@@ -1,0 +1,181 @@
+"""Tells a generated scenario in the shop's words, and writes any scenario as code that can be pasted into a cell."""
+
+import dataclasses
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..scenario import Scenario, faults
+from ..scenario.keys import Keys, Unknown
+from ..scenario.phases import Burst, Poll, Silence, Traffic, Warm
+from ..trace import Incident, Trace
+from ..trace.problems import plural
+from .rules import exists
+
+MOST_SENTENCES = 10
+
+
+def _source(value: Any) -> str:
+    """As `repr`, without what has its default value."""
+    if isinstance(value, list | tuple):
+        inside = ", ".join(map(_source, value))
+        return f"({inside})" if isinstance(value, tuple) and len(value) == 2 else f"[{inside}]"
+    if isinstance(value, str):
+        return f'"{value}"'
+    if isinstance(value, float) and value.is_integer():
+        return repr(int(value))
+    if not dataclasses.is_dataclass(value):
+        return repr(value)
+    return f"{type(value).__name__}({', '.join(_arguments(value))})"
+
+
+def _arguments(value: Any) -> Iterator[str]:
+    in_order = True
+    for field in sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only)):
+        given = getattr(value, field.name)
+        if field.name == "n" or given != field.default and given != []:
+            named = field.kw_only or not in_order or field.name == "keys"
+            yield f"{field.name}={_source(given)}" if named else _source(given)
+        else:
+            in_order = False
+
+
+def as_code(scenario: Scenario, width: int = 90) -> list[str]:
+    """Lines that import what they need and set `scenario`."""
+    arguments = list(_arguments(scenario)) if scenario.phases else ["[]", *_arguments(scenario)]
+    code = f"scenario = Scenario({', '.join(arguments)})"
+    names = ", ".join(sorted(set(re.findall(r"([A-Z]\w+)\(", code))))
+    lines = [code]
+    if len(code) > width:
+        settings = [argument for argument in arguments[1:] if not argument.startswith("faults=")]
+        parts = [argument for argument in arguments if argument not in settings] + [", ".join(settings)] * bool(
+            settings
+        )
+        wrapped = (_wrapped(part + ",", width) for part in parts)
+        lines = ["scenario = Scenario(", *(line for part in wrapped for line in part), ")"]
+    return [f"from stampede import {names}", *lines]
+
+
+def _wrapped(part: str, width: int) -> list[str]:
+    """Breaks only between the items of a list."""
+    glued = (
+        re.sub(r"(?<![)\]],) |(?<=\],) (?=\w+=)|(?<=\),) (?=\w+=)", "\0", part)
+        if part.startswith(("[", "faults="))
+        else part
+    )
+    lines = textwrap.wrap(
+        glued,
+        width,
+        initial_indent="    ",
+        subsequent_indent=" " * (5 + part.find("[")) if glued != part else "    ",
+        break_long_words=False,
+    )
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _seconds(time: float) -> str:
+    return f"{round(time, 3):g} s"
+
+
+def _products(keys: Keys, scenario: Scenario) -> str:
+    if isinstance(keys, Unknown):
+        return "ids that do not exist"
+    ids = scenario.ids[:keys] if isinstance(keys, int) else keys
+    if not isinstance(ids, Sequence):
+        return "a mix of products"
+    if len(ids) > 1:
+        return f"{len(ids):,} {'products' if ids[0] in scenario.ids else 'ids that do not exist'}"
+    return f"the unknown id {ids[0]}" if ids[0] not in scenario.ids else f"product {ids[0]}"
+
+
+def _traffic(scenario: Scenario) -> Iterator[tuple[float, str]]:
+    now = 0.0
+    for phase in scenario.phases:
+        if not isinstance(phase, Silence):
+            what = _products(phase.keys, scenario)
+            where = f" on worker {phase.worker}" if phase.worker is not None and scenario.workers > 1 else ""
+            match phase:
+                case Burst(requests=1):
+                    yield now, f"a request comes for {what}{where}"
+                case Burst() | Warm():
+                    yield now, f"{phase.requests:,} requests come for {what}{where}"
+                case Traffic() | Poll():
+                    rate = f"{phase.requests / phase.seconds:,.1f}".removesuffix(".0") if phase.seconds else "0"
+                    yield now, f"{rate} requests a second begin to ask for {what}{where}, for {_seconds(phase.seconds)}"
+        now += phase.seconds
+
+
+def _event(trace: Trace, event: faults.Event) -> str:
+    whose = f"request {event.request}'s" if event.request is not None else f"worker {event.worker}'s"
+    whose = "the" if event.request is None and event.worker is None else whose
+    if isinstance(event, faults.CommandRuns):
+        own = [c for c in trace.commands if event.request in (None, c.request) and event.worker in (None, c.worker)]
+        ran = sorted((command for command in own if command.ran is not None), key=lambda command: command.ran or 0)
+        return f"just after {whose} command number {event.n}" + "".join(
+            f" ({c.name})" for c in ran[event.n - 1 : event.n]
+        )
+    if isinstance(event, faults.ChangeReturns):
+        return "when on_change has returned"
+    if isinstance(event, faults.QueryStarts):
+        return f"{'during' if event.delay else 'at the start of'} {whose} query"
+    return f"{'just after' if event.delay else 'at the end of'} {whose} query"
+
+
+def _fault(trace: Trace, incident: Incident) -> str:
+    worker = f"worker {incident.worker}"
+    for_worker = "" if incident.worker is None else f" for {worker}"
+    lasting = f" for {_seconds(incident.end - incident.start)}" if incident.end < trace.end else " for good"
+    match fault := incident.fault:
+        case faults.Change():
+            known = exists(trace, fault.product, incident.start - 1e-9)
+            verb = "is deleted" if fault.delete else "gets a new price" if known else "is created"
+            told = f"on_change is called on {worker}" if fault.notify else "your service is not told"
+            return f"product {fault.product} {verb}, and {told}"
+        case faults.Cancel():
+            return f"the shopper behind request {incident.request} leaves"
+        case faults.Kill():
+            return f"{worker} is killed"
+        case faults.Restart():
+            return f"{worker} is killed and started again"
+        case faults.Pause():
+            return f"{worker} stands still{lasting}"
+        case faults.Flush():
+            return "Redis loses its data"
+        case faults.RedisRefuses():
+            return f"Redis refuses connections{for_worker},{lasting}"
+        case faults.RedisHangs():
+            return f"Redis hangs{for_worker},{lasting}"
+        case faults.RedisErrors():
+            return f"Redis begins to answer with {fault.error} errors,{lasting}"
+        case faults.SlowLink():
+            way = "commands" if fault.out else "replies"
+            return f"Redis's {way}{for_worker} begin to take {_seconds(fault.out + fault.back)} longer,{lasting}"
+        case faults.SlowDatabase():
+            return f"new queries begin to take {_seconds(fault.query_time)},{lasting}"
+        case faults.DatabaseFails():
+            return (
+                f"the next {plural(fault.queries, 'query')} will fail"
+                if fault.queries
+                else f"queries begin to fail,{lasting}"
+            )
+        case faults.CallersEdit():
+            return "callers begin to set the price to 0 in each dict that they are given"
+    return incident.label
+
+
+def tell(scenario: Scenario, trace: Trace | None) -> str:
+    """With no `trace`, since the run was halted, the faults are only named."""
+    steps = [(time, f"At {_seconds(time)} {what}.") for time, what in _traffic(scenario)]
+    if trace:
+        for incident in trace.incidents:
+            at, time = incident.fault.at, max(0, incident.start)
+            when = f", {_event(trace, at)}," if isinstance(at, faults.Event) else ""
+            steps.append((incident.start, f"At {_seconds(time)}{when} {_fault(trace, incident)}."))
+    else:
+        steps += [(scenario.seconds, f"There is also this fault: {fault.label}.") for fault in scenario.faults]
+    sentences = [sentence for _, sentence in sorted(steps, key=lambda step: step[0])]
+    if len(sentences) > MOST_SENTENCES:
+        sentences[MOST_SENTENCES - 2 : -1] = [f"({len(sentences) - MOST_SENTENCES + 1} more steps follow.)"]
+    shop = f"The shop has {plural(scenario.workers, 'worker')}, and a query takes {_seconds(scenario.query_time)}."
+    return " ".join([shop, *sentences])

@@ -1,0 +1,36 @@
+"""Measures what a worker holds on to, whatever its tables are called and wherever they are kept."""
+
+import gc
+import sys
+from types import ModuleType
+
+from ..run.worker import Worker
+from .loop import MACHINE, Loop
+from .machines import Machine
+from .redis.client import Redis
+
+_THE_SIMULATOR = ("stampede.sim.", "stampede.run.", "stampede.service.")
+
+
+def _is_the_workers(value: object) -> bool:
+    """Its client counts, since a connection that is never given back stays in the client's pool."""
+    kind = type(value)
+    return kind is Redis or not (issubclass(kind, ModuleType) or str(kind.__module__).startswith(_THE_SIMULATOR))
+
+
+def references(worker: Worker, machine: Machine, loop: Loop) -> int:
+    """How many references can be reached from the worker's service, its own modules, and what it has scheduled."""
+    own = [getattr(module, "__dict__", {}) for module in machine.modules.values()]
+    scheduled = [job[:2] for job in loop.jobs() if job[2] is not None and job[2].get(MACHINE) is machine]
+    tasks = [task for task, owner in loop.tasks.items() if owner is machine]
+    reached, count = [worker.service, *own, *scheduled, *tasks], 0
+    seen = {id(getattr(module, "__dict__", None)) for module in sys.modules.values()} | set(map(id, reached))
+    for value in reached:
+        if _is_the_workers(value):
+            parts = gc.get_referents(value)
+            count += len(parts)
+            for part in parts:
+                if id(part) not in seen:
+                    seen.add(id(part))
+                    reached.append(part)
+    return count
