@@ -44,6 +44,8 @@ def changes(node: ast.AST) -> Iterator[Change]:
         yield "drop", ast.Pass()
     if isinstance(node, ast.With | ast.AsyncWith) and not any(item.optional_vars for item in node.items):
         yield "drop", node.body
+    if isinstance(node, ast.If) and not node.orelse:
+        yield "drop the condition of", [ast.Expr(node.test), *node.body]
     if isinstance(node, ast.Try):
         yield "drop", [*node.body, *node.orelse, *node.finalbody]
     if isinstance(node, ast.If | ast.IfExp | ast.While) and not isinstance(node.test, ast.Constant):
@@ -149,6 +151,8 @@ def main(names: tuple[str, ...], match: str) -> None:
     rows, differences = [], 0
     for exercise in (exercise for exercise in exercises.in_order() if exercise.name in names or not names):
         harmless = getattr(importlib.import_module(f"answers.{exercise.name.replace('-', '_')}"), "HARMLESS", {})
+        if not survives(exercise, answer_cells(exercise.name)[0]):
+            raise click.ClickException(f"The solution of {exercise.name} fails as it is.")
         made = {name: cells for name, cells in mutants(exercise.name) if match in name}
         survivors = {name for name, cells in made.items() if survives(exercise, cells)}
         for name in sorted(survivors ^ {name for name in harmless if match in name}):
