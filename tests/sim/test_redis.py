@@ -10,7 +10,7 @@ import pytest
 from redis import exceptions
 from services import marks, play
 
-from stampede import RedisRefuses, mark
+from stampede import Flush, RedisErrors, RedisRefuses, mark
 from stampede.errors import ServiceError
 
 EVENTS = "notify-keyspace-events"
@@ -172,3 +172,57 @@ def test_what_redis_rejects_too_is_an_ordinary_error(command):
             await redis.execute_command(command)
 
     play(body)
+
+
+OOM, READONLY, LOADING = "OutOfMemoryError", "ReadOnlyError", "BusyLoadingError"
+SET = "return redis.call('SET', 'k', 1)"
+ATTEMPTS = {  # and what each raises under OOM and under READONLY
+    "get": (lambda redis: redis.get("k"), None, None),
+    "ping": (lambda redis: redis.ping(), None, None),
+    "set": (lambda redis: redis.set("k", 1, ex=9), OOM, READONLY),
+    "lock": (lambda redis: redis.set("k", 1, px=9, nx=True), OOM, READONLY),
+    "incr": (lambda redis: redis.incr("k"), OOM, READONLY),
+    "delete": (lambda redis: redis.delete("k"), None, READONLY),
+    "pipeline": (lambda redis: redis.pipeline(transaction=False).get("k").set("k", 1).execute(), OOM, READONLY),
+    "transaction that reads": (lambda redis: redis.pipeline().get("k").execute(), OOM, None),
+    "script that reads": (lambda redis: redis.eval("return redis.call('GET', 'k')", 0), None, None),
+    "script that writes": (lambda redis: redis.eval(SET, 0), OOM, READONLY),
+    "script that has written": (lambda redis: redis.eval(f"redis.call('DEL', 'k') {SET}", 0), None, READONLY),
+}
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [["OOM"], ["READONLY"], ["LOADING"], ["OOM", "OOM"], ["OOM", "READONLY"], ["LOADING", "READONLY"]],
+    ids=str,
+)
+def test_each_error_rejects_its_own_commands_while_it_holds(errors):
+    async def body(redis, db):
+        for _ in range(2):
+            for attempt, *_ in ATTEMPTS.values():
+                try:
+                    await attempt(redis)
+                    mark(None)
+                except exceptions.RedisError as error:
+                    mark(type(error).__name__)
+            await asyncio.sleep(1)
+
+    trace = play(body, faults=[RedisErrors(error, until=0.5) for error in errors])
+    expected = {name: on_replica if "READONLY" in errors else full for name, (_, full, on_replica) in ATTEMPTS.items()}
+    if "LOADING" in errors:
+        writes = ("set", "lock", "incr", "delete") if "READONLY" in errors else ()
+        expected = {name: READONLY if name in writes else LOADING for name in ATTEMPTS}
+    assert dict(zip(ATTEMPTS, marks(trace), strict=False)) == expected
+    assert marks(trace)[len(ATTEMPTS) :] == [None] * len(ATTEMPTS)
+    assert [incident.label for incident in trace.incidents] == [f"Redis errors ({error})" for error in errors]
+
+
+def test_an_error_holds_until_the_last_of_its_faults_ends_and_does_not_stop_a_flush():
+    async def body(redis, db):
+        await redis.set("k", 1)
+        await asyncio.sleep(0.7)
+        assert await redis.get("k") is None
+        with pytest.raises(exceptions.ReadOnlyError, match="^You can't write against a read only replica.$"):
+            await redis.set("k", 1)
+
+    play(body, faults=[RedisErrors("READONLY", at=0.1, until=0.5), RedisErrors("READONLY", at=0.2), Flush(at=0.3)])

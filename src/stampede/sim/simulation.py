@@ -185,7 +185,9 @@ class Simulation:
 
     def begin(self, incident: Incident) -> None:
         if isinstance(incident.fault, faults.Flush):
-            self._loop.at(self._loop.now, self._server.execute, [b"FLUSHALL"])
+            self._loop.at(self._loop.now, self._server.flush)
+        elif isinstance(incident.fault, faults.RedisErrors):
+            self._server.begin_errors(incident.fault.error)
         elif isinstance(incident.fault, faults.Measure):
             held = (memory.references(*self._current[worker][:2], self._loop) for worker in self.run.living)
             self.run.sizes.append(Size(self.run.now, sum(held), self._server.size()[0]))
@@ -194,8 +196,11 @@ class Simulation:
                 link.begin(incident.fault)
 
     def end(self, incident: Incident) -> None:
-        for link in self._links_of(incident):
-            link.end(incident.fault)
+        if isinstance(incident.fault, faults.RedisErrors):
+            self._server.errors.remove(incident.fault.error)
+        else:
+            for link in self._links_of(incident):
+                link.end(incident.fault)
 
     def _links_of(self, incident: Incident) -> list[Link]:
         return self._links if incident.worker is None else [self._links[incident.worker]]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..scenario.faults import Fault
+from ..scenario.faults import Fault, RedisErrors
 
 Outcome = Literal["ok", "wrong", "refused", "failed", "timed out", "cancelled", "lost", "pending"]
 
@@ -79,6 +79,8 @@ class Incident:
 
     @property
     def label(self) -> str:
+        if isinstance(self.fault, RedisErrors):
+            return f"{self.fault.label} ({self.fault.error})"
         if self.worker is None or "product" in self.fault.label:
             return self.fault.label
         if "worker" in self.fault.label:

@@ -173,6 +173,8 @@ class Connection(redis.asyncio.Connection):
                     raise exceptions.TimeoutError(TIMED_OUT)
             if wire is None or wire.inbox[0] is _CLOSED:
                 raise exceptions.ConnectionError("Connection closed by server.")
+            if isinstance(wire.inbox[0], exceptions.ConnectionError):  # as redis-py takes LOADING to be
+                raise wire.inbox.popleft()
         except BaseException:
             if disconnect_on_error:
                 await self.disconnect()

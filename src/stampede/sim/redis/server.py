@@ -16,6 +16,7 @@ from ..loop import Loop
 from . import gaps
 from .keyspace import KeyspaceEvents
 from .lua import Lua
+from .rejections import UNBLOCKED
 from .session import DISPATCH, Fields, Session
 
 _TTL = re.compile(rb"[1-9]\d{0,8}")
@@ -29,6 +30,7 @@ class Server:
         self.events = KeyspaceEvents(self.fake, loop, self.refuse)
         self.blocked: dict[Session, None] = {}  # longest wait first
         self.sender: asyncio.Task[Any] | None = None  # of the command that is running
+        self.errors: list[str] = []  # of the RedisErrors faults that hold now
         self._db = self.fake.dbs[0]
         self._changed = False
         self._session = Session(self, lambda reply: None)
@@ -46,11 +48,13 @@ class Server:
 
     def get(self, key: bytes) -> Any:
         """`execute` for a GET, which is most of all traffic."""
-        reply = self._read(key)
+        reply = DISPATCH if self.errors else self._read(key)
         return self._session.answer([b"GET", key]) if reply is DISPATCH else reply
 
     def short_path(self, name: bytes, args: Fields) -> Any:
         """Run a plain GET, SET or DEL straight on the table of database 0. Anything else gives DISPATCH."""
+        if self.errors:
+            return DISPATCH
         if name == b"get":
             return self._read(args[0]) if len(args) == 1 else DISPATCH
         if self.blocked or self.events.on:  # a write may have to wake or notify someone
@@ -95,6 +99,18 @@ class Server:
             self._changed = False
             for session in list(self.blocked):
                 session.retry()
+
+    def flush(self) -> None:
+        """The keys are lost whatever Redis would say to a client's FLUSHALL."""
+        errors, self.errors = self.errors, []
+        self.execute([b"FLUSHALL"])
+        self.errors = errors
+
+    def begin_errors(self, error: str) -> None:
+        self.errors.append(error)
+        if error == "READONLY":
+            for session in list(self.blocked):
+                session.interrupt(SimpleError(UNBLOCKED))
 
     def restart(self) -> None:
         """Lose what Redis does not save with its keys. The links cut the connections."""

@@ -18,6 +18,7 @@ from fakeredis.model import get_command_info
 from ..loop import Handle
 from . import gaps
 from .keyspace import SETTING
+from .rejections import NO_WAIT, rejecting, rejecting_function, rejection
 
 if TYPE_CHECKING:
     from .server import Server
@@ -32,6 +33,7 @@ class Session(FakeSocket):
         self._backlog: deque[Fields] = deque()
         self._timer: Handle | None = None
         self._written: list[bytes] = []  # the keys that the last command wrote
+        self._script_wrote = False
         super().__init__(server.fake, db, client_class=redis.Redis)
         self._number: int = self._client_info["id"]
 
@@ -53,6 +55,9 @@ class Session(FakeSocket):
         """Run a command that neither blocks nor changes the connection's state, and return its reply."""
         try:
             func, sig, args = self._look_up(fields)
+            if self._host.errors:
+                sig.check_arity(args)
+                self._admit(sig, args)
             reply = self._run_now(func, sig, args)
         except SimpleError as error:
             reply = error
@@ -79,6 +84,8 @@ class Session(FakeSocket):
         try:
             func, sig, args = self._look_up(fields)
             sig.check_arity(args)
+            if self._host.errors:
+                self._admit(sig, args)
         except SimpleError as error:
             self._transaction_failed = self._transaction is not None
             return self._reply(self._decode_result(error))
@@ -88,6 +95,32 @@ class Session(FakeSocket):
         reply = self._run_now(func, sig, args)
         if not isinstance(reply, NoResponse):
             self._reply(self._decode_result(reply))
+
+    def _admit(self, sig: Signature, args: Fields) -> None:
+        """Raise the error of a RedisErrors fault, if it rejects the command."""
+        if sig.name == "info":
+            self._host.refuse("INFO during RedisErrors")
+        errors = self._rejecting(sig, args)
+        if self._transaction is not None:
+            if sig.name == "exec":
+                errors = errors.union(*(self._rejecting(*queued[1:]) for queued in self._transaction))
+            elif sig.name not in ("discard", "reset"):
+                errors.add("OOM")  # the queue itself takes memory
+        if error := rejection(self._host.errors, errors):
+            raise self._exec_abort(error.value) if sig.name == "exec" else error
+
+    def _rejecting(self, sig: Signature, args: Fields) -> set[str]:
+        if sig.name in ("fcall", "fcall_ro") and (function := self._functions().find(args[0])):
+            return rejecting_function(function.flags)
+        return set(rejecting(sig.name))
+
+    def _admit_from_script(self, sig: Signature, args: Fields) -> None:
+        """A script cannot be undone, so one that has written goes on although Redis is full."""
+        sig.check_arity(args)
+        errors = rejecting(sig.name)
+        if error := rejection(self._host.errors, errors - {"OOM"} if self._script_wrote else errors):
+            raise error
+        self._script_wrote |= "READONLY" in errors
 
     def _run_now(self, func: Any, sig: Signature, args: Fields) -> Any:
         now = self._host.loop.wall_time()
@@ -139,6 +172,8 @@ class Session(FakeSocket):
 
     def wait(self, numreplicas: bytes, timeout: bytes) -> Any:
         """There is no replica, so whoever waits for one waits until the timeout."""
+        if "READONLY" in self._host.errors:
+            raise SimpleError(NO_WAIT)
         super().wait(numreplicas, timeout)
         enough = 0 if Int.decode(numreplicas) <= 0 else None
         return self._blocking(Int.decode(timeout) / 1000, lambda first: enough, lambda found: 0)
@@ -153,6 +188,7 @@ class Session(FakeSocket):
         lua, db = self._host.lua, self._db_num
         compiled = lua.compile(script)
         self._server.script_cache[compiled.sha] = script
+        self._script_wrote = False
         self._script_resp = 2  # also marks that a script is running, in which nothing blocks
         try:
             result = lua.run(compiled, words[:numkeys], words[numkeys:], partial(self._call_from_script, lua.runtime))
@@ -177,6 +213,8 @@ class Session(FakeSocket):
                 raise SimpleError(COMMAND_IN_SCRIPT_MSG)
             if self._script_read_only and self._is_refused_read_only(sig.name):
                 raise SimpleError(SCRIPT_READ_ONLY_WRITE_MSG)
+            if self._host.errors:
+                self._admit_from_script(sig, args)
             reply = self._run_command(func, sig, args, True)
         return self._convert_redis_result(runtime, reply)
 
@@ -199,6 +237,11 @@ class Session(FakeSocket):
                 found = self._attempt(False)
             if found is not None:
                 self._unblock(found)
+
+    def interrupt(self, error: SimpleError) -> None:
+        """End a blocked command with an error."""
+        self._shape = lambda found: found
+        self._unblock(error)
 
     def _unblock(self, found: Any) -> None:
         self._stop_waiting()
