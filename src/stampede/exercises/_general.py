@@ -32,14 +32,17 @@ def own_copy() -> Promise:
     )
 
 
-def forgets_ids(room: int) -> Promise:
-    """`room` is the largest cache that a worker may keep. The exercise needs the space `generators.many_ids`."""
+def forgets_ids(room: int, rate: float = 200) -> Promise:
+    """`room` is the largest cache that a worker may keep, and `rate` the ids a second that no limit may refuse.
+
+    The exercise needs the space `generators.many_ids`, with the same arguments.
+    """
     rule = rules.no_growth(room)
     story = f"One worker is asked for {room:,} products, and later for 300 others. It is measured after each lot."
     return Promise(
         "no-growth",
         f"Past {room:,} ids, neither a worker's memory nor Redis grows with the ids ever asked for.",
-        examples(rule, (story, generators.many_ids(room).draw(Random(0), 0))),
+        examples(rule, (story, generators.many_ids(room, rate).draw(Random(0), 0))),
         [
             "What do you add for an id, to a dict or to Redis, and what takes it out again?",
             "Remove a load or a lock from its table however it ends: with a product, None, an exception or a "
