@@ -88,9 +88,9 @@ def test_a_request_cancelled_as_it_takes_the_lock_leaves_it_to_the_lease(lesson)
     assert trace.requests[1].latency == pytest.approx(lesson.Mutex.lease, abs=0.15)
 
 
-def test_with_no_lock_only_the_two_promises_that_the_lab_names_are_broken(lesson):
+def test_with_no_lock_only_the_promises_that_the_lab_names_are_broken(lesson):
     report = examine(exercises.find("mutex"), pack(lesson.CacheAside))
-    assert [n for n, verdict in enumerate(report.verdicts, 1) if verdict.status != "passed"] == [4, 9]
+    assert [n for n, verdict in enumerate(report.verdicts, 1) if verdict.status != "passed"] == [5, 10, 11]
 
 
 def test_sliders(lesson):

@@ -21,12 +21,13 @@ from ..scenario.faults import (
 from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Trace
 from ..trace.problems import plural
+from . import _locking
 from ._basics import cached, fresh, heals
 from ._general import ABANDONING, forgets_ids
+from ._locking import COMMANDS_A_SECOND
 from ._waiting import SLOW_QUERY, each_command, independent, right_for_waiters
 
 TAKEOVER = 6  # seconds, by which any lease that keeps the promises has run out
-COMMANDS_A_SECOND = 300
 ROOM = 1_000
 NO_HERD = rules.few_at_once(each_worker=False, under=ABANDONING)
 
@@ -170,7 +171,7 @@ EXERCISE = Exercise(
                 "Loop: GET; if that misses, set(lock, token, nx=True, px=2000); if that fails, sleep. With the "
                 "lock, GET again, and only on a second miss query and store. Release after the store.",
             ],
-            rule=rules.few_at_once(each_worker=False, under=()),
+            rule=rules.all_of(rules.few_at_once(each_worker=False, under=()), _locking.looks_again),
         ),
         independent(
             "The late requests want other products than the holder does. What are they waiting for?",
@@ -186,6 +187,7 @@ EXERCISE = Exercise(
                 "makes about 40 a second.",
             ],
             seeds=1,
+            rule=_locking.waits_calmly,
         ),
         Promise(
             "lets-go",
@@ -199,6 +201,7 @@ EXERCISE = Exercise(
                 "(A GET gives bytes, which never equal a str token.) Keep a waiter's sleep well under 0.5 s.",
             ],
             seeds=1,
+            rule=_locking.lets_go,
         ),
         Promise(
             "killed-holder",
@@ -212,6 +215,7 @@ EXERCISE = Exercise(
                 "and any lease from 1 to 5 s fits.",
             ],
             seeds=1,
+            rule=_locking.takes_over,
         ),
         Promise(
             "own-lock",
@@ -225,6 +229,7 @@ EXERCISE = Exercise(
                 "await self.redis.eval(RELEASE, 1, lock, token), where RELEASE is the lab's Lua script.",
             ],
             seeds=1,
+            rule=_locking.keeps_its_lock,
         ),
         Promise(
             "no-herd",
