@@ -26,7 +26,7 @@ def script(tmp_path):
 
 def test_a_right_file_passes_and_its_own_runs_are_skipped(script):
     result = stampede("check", "cache-aside", script(RIGHT, "simulate(None, None)", CHECK))
-    assert result.exit_code == 0 and result.stdout.count("PASS") == 3
+    assert result.exit_code == 0 and result.stdout.count("PASS") == 4
 
 
 def test_a_failure_is_explained_and_its_replay_line_gives_the_same_run(script):
@@ -111,7 +111,7 @@ def test_an_endless_loop_or_an_exit_ends_in_a_failed_check(script, source, limit
         result = submission.check(EXERCISE)
     assert result.status == status and cause in result.report.verdicts[0].message
     first = "not tried" if result.cause else "failed"
-    assert [verdict.status for verdict in result.report.verdicts] == [first, "not tried", "not tried"]
+    assert [verdict.status for verdict in result.report.verdicts] == [first, *["not tried"] * 3]
     assert not result and result.report.status == "failed"
 
 

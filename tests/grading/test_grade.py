@@ -65,13 +65,13 @@ def test_each_student_gets_their_own_verdict(graded):
 def test_the_sheet_opens_in_a_spreadsheet(graded):
     assert graded.sheet.read_bytes().startswith(b"\xef\xbb\xbfstudent,exercise,status,")
     row = graded.rows["'=1+1"]
-    assert [row[name] for name in ("kept", "promises", "broken", "file")] == ["2", "3", "fresh", "'=1+1.ipynb"]
+    assert [row[name] for name in ("kept", "promises", "broken", "file")] == ["3", "4", "fresh", "'=1+1.ipynb"]
     assert "Happened:" in row["message"] and row["class"] == "ProductService"
 
 
 def test_the_table_and_the_promises_broken_most(graded):
     lines = [" ".join(line.split()) for line in graded.result.stdout.splitlines()]
-    assert {"007 not attempted", "=1+1 failed 2/3", "(passed) 3 of 11"} <= set(lines)
+    assert {"007 not attempted", "=1+1 failed 3/4", "(passed) 3 of 11"} <= set(lines)
     assert lines[lines.index("The promises broken most:") + 1].startswith("3 students cache-aside fresh No answer")
     assert any(line.startswith("corrupt: corrupt.ipynb is cut short") for line in lines)
 

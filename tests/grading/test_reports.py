@@ -35,21 +35,21 @@ def test_a_finding_is_true_only_if_the_bug_was_exposed():
 @pytest.mark.parametrize(
     ("source", "only", "heading", "status", "marks"),
     [
-        (RIGHT, "fresh", "cache-aside, only fresh: kept (2 other promises not tried)", "passed", "PASS"),
-        (with_get("1/0"), "fresh", "cache-aside, only fresh: broken (2 other promises not tried)", "failed", "FAIL"),
+        (RIGHT, "fresh", "cache-aside, only fresh: kept (3 other promises not tried)", "passed", "PASS"),
+        (with_get("1/0"), "fresh", "cache-aside, only fresh: broken (3 other promises not tried)", "failed", "FAIL"),
         (
             HALF_WRITTEN,
             None,
-            "cache-aside: unfinished, 1 of 3 promises kept, 2 still to write",
+            "cache-aside: unfinished, 1 of 4 promises kept, 3 still to write",
             "unfinished",
-            "TODO PASS TODO",
+            "TODO PASS TODO TODO",
         ),
         (
             RIGHT.replace("await self.db", "self.db"),
             None,
-            "cache-aside: failed, 0 of 3 promises kept, 2 not tried",
+            "cache-aside: failed, 0 of 4 promises kept, 3 not tried",
             "failed",
-            "FAIL SKIP SKIP",
+            "FAIL SKIP SKIP SKIP",
         ),
     ],
     ids=["only kept", "only broken", "half written", "halted"],
@@ -69,20 +69,20 @@ def test_the_heading_is_the_same_truth_everywhere(tmp_path, capsys, source, only
 
 def test_progress_and_grade_call_a_half_written_answer_unfinished(tmp_path):
     save(tmp_path / "ann" / "labs" / "01-stampede.ipynb", IMPORTS, HALF_WRITTEN, CHECK)
-    assert "cache-aside unfinished 1 of 3" in " ".join(stampede("progress", tmp_path / "ann").stdout.split())
+    assert "cache-aside unfinished 1 of 4" in " ".join(stampede("progress", tmp_path / "ann").stdout.split())
     said = " ".join(stampede("grade", tmp_path).stdout.split())
-    assert "ann unfinished 1/3" in said and "01-stampede.ipynb: ProductService for cache-aside" in said
+    assert "ann unfinished 1/4" in said and "01-stampede.ipynb: ProductService for cache-aside" in said
 
 
 @pytest.mark.parametrize(
     ("source", "also"),
     [
-        (with_get("typo"), "The same error broke"),
-        (with_get("{}[product_id]"), "The same error broke"),
-        (RIGHT.replace("return product", "pass"), "The same error broke"),
-        (RIGHT.replace("json.loads(cached)", "cached"), "The same error broke"),
-        (RIGHT.replace("await self.db", "self.db"), "It kept these from being tried:"),
-        (RIGHT.replace("= redis, db", "= redis, typo"), "It kept these from being tried:"),
+        (with_get("typo"), "The same error broke cached, fresh, heals"),
+        (with_get("{}[product_id]"), "The same error broke cached, fresh, heals"),
+        (RIGHT.replace("return product", "pass"), "The same error broke cached, fresh"),
+        (RIGHT.replace("json.loads(cached)", "cached"), "The same error broke cached, fresh"),
+        (RIGHT.replace("await self.db", "self.db"), "It kept these from being tried: cached, fresh, heals"),
+        (RIGHT.replace("= redis, db", "= redis, typo"), "It kept these from being tried: cached, fresh, heals"),
     ],
     ids=["name", "key", "no return", "bytes", "no await", "init"],
 )
@@ -90,7 +90,7 @@ def test_one_slip_is_told_once(tmp_path, capsys, source, also):
     check("cache-aside", service(source))
     file = save(tmp_path / "lab.ipynb", IMPORTS, source, CHECK)
     for said in (capsys.readouterr().out, stampede("check", "cache-aside", file).stdout):
-        assert said.count("Happened:") == 1 and f"Also:     {also} cached, fresh.\n" in said
+        assert said.count("Happened:") == 1 and f"Also:     {also}.\n" in said
 
 
 def test_a_slip_in_handling_a_failed_query_is_told_once():

@@ -86,7 +86,7 @@ def test_a_passed_copy_of_a_lab_that_was_reset_is_plain_to_see(tmp_path):
     copy = save(tmp_path / "labs" / "01-stampede-Copy1.ipynb", IMPORTS, RIGHT, CHECK)
     lab = shutil.copy(shipped("01-stampede"), copy.parent)
     said = " ".join(stampede("progress", tmp_path).stdout.split())
-    assert "cache-aside passed (in a copy) 3 of 3" in said
+    assert "cache-aside passed (in a copy) 4 of 4" in said
     assert "ProductService in 01-stampede-Copy1.ipynb (01-stampede.ipynb itself: not attempted)" in said
 
     shutil.copy(copy, lab)

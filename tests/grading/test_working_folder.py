@@ -19,7 +19,7 @@ def lab(tmp_path, monkeypatch):
 
 def test_progress_shows_every_exercise_and_what_to_do_next(lab):
     lines = [" ".join(line.split()) for line in stampede("progress").stdout.splitlines()]
-    assert "01-stampede cache-aside failed 2 of 3 fresh" in lines
+    assert "01-stampede cache-aside failed 3 of 4 fresh" in lines
     assert f"0 of {len(exercises.names())} exercises passed." in lines
     assert lines[-1].startswith("stampede check cache-aside my-course")
 

@@ -73,6 +73,8 @@ def explain(promise: Promise, service: Service, scenario: Scenario, seed: int) -
     trace = _play(service, scenario)
     if not isinstance(trace, Trace):
         verdict = stopped(promise, trace, tell(scenario, None), seed)
+    elif unwritten := [problem for problem in trace.problems if problem.cause == "unwritten"]:
+        verdict = stopped(promise, Unwritten(unwritten[0].text, unwritten[0].example), "", seed)
     else:
         violation = promise.rule and promise.rule(trace)
         if not violation:
@@ -81,7 +83,7 @@ def explain(promise: Promise, service: Service, scenario: Scenario, seed: int) -
                 "on something outside the run, such as a file or the order of a set of tasks. Remove that."
             )
         verdict = _broken(promise, Broken(violation, trace), tell(scenario, trace), seed)
-    yield _sent(replace(verdict, scenario=scenario, generated=True))
+    yield _sent(replace(verdict, scenario=scenario, generated=True) if verdict.status == "failed" else verdict)
 
 
 def _play(service: Service, scenario: Scenario) -> Trace | ServiceError:
@@ -90,7 +92,7 @@ def _play(service: Service, scenario: Scenario) -> Trace | ServiceError:
     try:
         return trial.play(doing[0], scenario)
     except ServiceError as error:
-        return error
+        return trial.trace or error  # a part that is still to be written matters only if it breaks a rule
     finally:
         activity.doing = doing
 

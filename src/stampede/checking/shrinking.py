@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import ScenarioError
 from ..scenario import Scenario
-from ..scenario.faults import Cancel, Event, Fault, Kill, Lasting, Restart
+from ..scenario.faults import Cancel, CommandRuns, Event, Fault, Kill, Lasting, QueryEnds, QueryStarts, Restart
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 
 BUDGET = 120_000  # of work, which is a count so that any machine gets the same result
@@ -32,11 +32,11 @@ def shrink(scenario: Scenario, attempt: Attempt) -> Scenario:
         budget -= work
         return failed
 
-    def descend(best: Scenario) -> Scenario:
+    def descend(best: Scenario, *steps: Callable[[Scenario], Candidates]) -> Scenario:
         before = None
         while best is not before and budget > 0:
             before = best
-            for step in (_plainer, _fewer_faults, _fewer_phases, _fewer_products, _fewer_workers, _smaller_phases):
+            for step in steps:
                 place = 0  # a success does not send the step back to its first candidate
                 while make := next(islice(step(best), place, None), None):
                     if (candidate := _valid(make)) and fails(candidate):
@@ -45,9 +45,10 @@ def shrink(scenario: Scenario, attempt: Attempt) -> Scenario:
                         place += 1
         return best
 
-    best = descend(scenario)
+    steps = [_plainer, _fewer_faults, _fewer_phases, _fewer_products, _fewer_workers, _smaller_phases]
+    best = descend(scenario, *steps)
     if sum(phase.requests for phase in best.phases) <= MOST_SINGLES and fails(singles := _as_singles(best)):
-        smallest = descend(singles)
+        smallest = descend(descend(singles, *steps), _moved_faults, *steps)
         joined = _joined(smallest)
         smallest = joined if attempt(joined)[0] else smallest
         if len(smallest.phases) <= MOST_PHASES:
@@ -125,6 +126,21 @@ def _fewer_products(scenario: Scenario) -> Candidates:
     asked = list(dict.fromkeys(key for keys in lists for key in keys))
     for key in asked[:8] if len(asked) > 1 else ():
         yield partial(_with_phases, scenario, [only(key, phase) for phase in scenario.phases])
+
+
+def _moved_faults(scenario: Scenario) -> Candidates:
+    """Two requests, with a fault moved to a step of the first. Where it was, the others gave it its timing."""
+    if not 2 < len(requests := list(scenario.arrivals())) <= 10:
+        return
+    last = len(requests) - 1
+    singles = [place for place, phase in enumerate(scenario.phases) if not isinstance(phase, Silence)]
+    for kept in range(last if len(singles) == len(requests) else 0):
+        gone = set(singles) - {singles[kept], singles[last]}
+        pair = _with_phases(scenario, [phase for place, phase in enumerate(scenario.phases) if place not in gone])
+        for place, fault in enumerate(pair.faults):
+            events = [*(CommandRuns(n, request=0) for n in range(1, 6)), QueryStarts(request=0), QueryEnds(request=0)]
+            for at in events if isinstance(fault, Cancel | Kill | Restart) else ():
+                yield partial(pair.but, faults=[*pair.faults[:place], replace(fault, at=at), *pair.faults[place + 1 :]])
 
 
 def _fewer_workers(scenario: Scenario) -> Candidates:
