@@ -67,7 +67,9 @@ class Loop(asyncio.AbstractEventLoop):
         """Run until `stop`, or until nothing is left to run."""
         ready, timers, machines = self._ready, self._timers, self._machines
         self.running = True
-        while self.running:
+        while True:  # Python 3.11 optimises a function that is called once only if its loop has no condition
+            if not self.running:
+                return
             if ready:
                 callback, args, context = job = ready.popleft()
                 if callback is None:
@@ -103,9 +105,9 @@ class Loop(asyncio.AbstractEventLoop):
         """Schedule one of the simulator's own callbacks."""
         heappush(self._timers, (when, next(self._order), (callback, args, None)))
 
-    def timer(self, when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None) -> Handle:
+    def timer(self, when: float, callback: Callable[..., Any], *args: Any) -> Handle:
         """The same, for one that may be cancelled."""
-        handle = Handle((callback, args, context))
+        handle = Handle((callback, args, None))
         heappush(self._timers, (when, next(self._order), handle))
         return handle
 
@@ -158,9 +160,9 @@ class Loop(asyncio.AbstractEventLoop):
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        context = contextvars.copy_context() if context is None else context
-        handle = self.timer(self.now + max(TICK, delay), callback, *args, context=context)
+        handle = Handle((callback, args, contextvars.copy_context() if context is None else context))
         handle.deadline = self.time() + delay
+        heappush(self._timers, (self.now + (delay if delay > TICK else TICK), next(self._order), handle))
         return handle
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]

@@ -41,7 +41,7 @@ def share_loaded_modules() -> None:
 
 
 def _unsorted_modules() -> set[str]:
-    """The names in `sys.modules` that are not known to be shared. It skips the thousand that the host began with."""
+    """The names in `sys.modules` that are not known to be shared. It skips the hundreds that the host began with."""
     later = takewhile(__name__.__ne__, reversed(sys.modules))
     return {*later, *sys.modules.keys() & {"__main__"}} - _shared
 
