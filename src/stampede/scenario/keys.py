@@ -1,8 +1,10 @@
 """Which products the traffic asks for."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from math import floor
 from random import Random
 
 from ..errors import ScenarioError, require_id, require_number
@@ -72,19 +74,21 @@ def listed(keys: Keys, ids: Sequence[int]) -> Sequence[int] | None:
 
 def picker(keys: Keys, ids: Sequence[int], unknown: Iterator[int], rng: Random) -> Callable[[], int]:
     """A function that draws the next id."""
+    draw = rng.random
     match keys:
         case Unknown():
             return unknown.__next__
         case Zipf():
             ranked = ids[: keys.products]
             weights = list(accumulate(rank**-keys.alpha for rank in range(1, keys.products + 1)))
-            return lambda: rng.choices(ranked, cum_weights=weights)[0]
+            return lambda: ranked[bisect(weights, draw() * weights[-1], 0, len(weights) - 1)]
         case Mix():
             pickers = [picker(part, ids, unknown, rng) for _, part in keys.parts]
             shares = list(accumulate(share for share, _ in keys.parts))
-            return lambda: rng.choices(pickers, cum_weights=shares)[0]()
+            return lambda: pickers[bisect(shares, draw() * shares[-1], 0, len(shares) - 1)]()
     even = keys if isinstance(keys, Sequence) else ids[:keys]
-    return lambda: even[int(rng.random() * len(even))]
+    count = len(even)
+    return lambda: even[floor(draw() * count)]
 
 
 def unknown_ids(known: Iterable[int], rng: Random) -> Iterator[int]:

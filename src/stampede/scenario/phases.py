@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import cycle
+from math import floor, log
 from random import Random
 
 from ..errors import ScenarioError, require_number
@@ -61,10 +62,10 @@ class Traffic:
         return self.rate * self.seconds
 
     def arrivals(self, start: float, shoppers: Shoppers) -> Iterator[Arrival]:
-        pick, rng, worker = shoppers.at_random(self.keys), shoppers.rng, self.worker
-        now, end = start, start + self.seconds
-        while self.rate and (now := now + rng.expovariate(self.rate)) < end:
-            yield now, pick(), int(rng.random() * shoppers.workers) if worker is None else worker
+        pick, draw, worker = shoppers.at_random(self.keys), shoppers.rng.random, self.worker
+        now, end, rate = start, start + self.seconds, self.rate
+        while rate and (now := now - log(1.0 - draw()) / rate) < end:  # the gaps are exponential
+            yield now, pick(), floor(draw() * shoppers.workers) if worker is None else worker
 
 
 @dataclass(frozen=True)

@@ -14,19 +14,32 @@ from typing import Any
 from ..errors import ServiceError
 from ..run.jobs import activity
 from ..scenario import Scenario
+from ..scenario.phases import Traffic
 from ..service import slips, tracebacks
 from ..service.files import FileService
 from ..service.interface import Service
+from ..service.packing import pack
 from ..trace import Trace, transport
 from . import hooks, machines
 from .monitor import RunMonitor
 from .simulation import Simulation, virtual
 
 
+class _WarmUp:
+    def __init__(self, redis: Any, db: Any) -> None:
+        self.redis, self.db = redis, db
+
+    async def get(self, product_id: int) -> Any:
+        await self.redis.get("key") or await self.redis.set("key", "value", ex=1)
+        return await self.db.fetch(product_id)
+
+
 def prepare() -> None:
     """Make this process a host for simulations."""
     hooks.install()
     machines.share_loaded_modules()
+    play(pack(_WarmUp), Scenario([Traffic(100, 0.2)]))  # fills the caches that each job would fill for itself
+    gc.collect()
     gc.set_threshold(50_000, 20, 100)  # a trace only grows, so frequent collections find nothing
 
 

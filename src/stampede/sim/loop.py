@@ -92,7 +92,10 @@ class Loop(asyncio.AbstractEventLoop):
                     machines.switch(machine)
                 self.last = callback
                 try:
-                    context.run(callback, *args)
+                    if len(args) == 1:  # a future wakes a task, and a call with a star takes three times as long
+                        context.run(callback, args[0])
+                    else:
+                        context.run(callback, *args) if args else context.run(callback)
                 except BaseException as error:
                     self._crashed(error)
             if not steps % AUDIT_EVERY:

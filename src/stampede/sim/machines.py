@@ -84,10 +84,13 @@ class Machines:
 
     def switch(self, new: Machine) -> None:
         old, modules = self.current, sys.modules
-        if len(modules) != self._count or not self._alike:
+        self.current = new
+        if self._alike and len(modules) == self._count:
+            modules |= new.modules
+        else:
             self._remove_modules(old, new)
-        modules.update(new.modules)
-        self.current, self._count = new, len(modules)
+            modules |= new.modules
+            self._count = len(modules)
         if old.random_state or new.random_state:
             if old.random_state:
                 old.random_state = random.getstate()

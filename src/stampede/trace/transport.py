@@ -1,6 +1,8 @@
 """A trace on its way between processes. Columns of plain values pickle several times faster than records."""
 
 import dataclasses
+import gc
+import pickle
 import reprlib
 from collections.abc import Sequence
 from operator import attrgetter
@@ -37,12 +39,23 @@ def plain(value: Any) -> Any:
     return Shown(reprlib.repr(value))
 
 
-def _columns(kind: type, records: Sequence[Any]) -> list[list[Any]]:
+def _pack(kind: type, records: Sequence[Any]) -> bytes:
     columns = [list(map(attrgetter(field.name), records)) for field in dataclasses.fields(kind)]
     for number, field in enumerate(dataclasses.fields(kind)):
         if field.name in ("key", "text") and not _PLAIN.issuperset(map(type, columns[number])):
             columns[number] = list(map(plain, columns[number]))
-    return columns
+    return pickle.dumps(columns)
+
+
+def _unpack(kind: type, packed: bytes) -> list[Any]:
+    """The collector waits meanwhile: it would go through the caller's whole heap several times, and find nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return list(map(kind, *pickle.loads(packed)))
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def encode(trace: Trace) -> dict[str, Any]:
@@ -51,11 +64,11 @@ def encode(trace: Trace) -> dict[str, Any]:
     places = {id(fault): place for place, fault in enumerate(trace.scenario.faults)}
     fields["incidents"] = [(places[id(i.fault)], i.start, i.end, i.worker, i.request) for i in trace.incidents]
     fields["_setup"] = trace._setup and encode(trace._setup)
-    return fields | {name: _columns(kind, fields[name]) for name, kind in _TABLES.items()}
+    return fields | {name: _pack(kind, fields[name]) for name, kind in _TABLES.items()}
 
 
 def decode(fields: dict[str, Any], scenario: Scenario) -> Trace:
-    tables: dict[str, Any] = {name: list(map(kind, *fields[name])) for name, kind in _TABLES.items()}
+    tables: dict[str, Any] = {name: _unpack(kind, fields[name]) for name, kind in _TABLES.items()}
     tables["incidents"] = [Incident(scenario.faults[place], *rest) for place, *rest in fields["incidents"]]
     tables["_setup"] = fields["_setup"] and decode(fields["_setup"], scenario)
     return Trace(scenario=scenario, **fields | tables)

@@ -41,6 +41,11 @@ class Redis(redis.asyncio.Redis):
         self._encoder = connection_pool.get_encoder()  # type: ignore[no-untyped-call]
         settings = connection_pool.connection_kwargs
         self._plain = not (self.single_connection_client or settings.get("db") or self._encoder.decode_responses)
+        self._plain &= (self._encoder.encoding, self._encoder.encoding_errors) == ("utf-8", "strict")
+
+    def get(self, name: Any) -> Any:
+        """Without the options that redis-py adds for its client-side cache."""
+        return self.execute_command("GET", name)
 
     def set(
         self, name: Any, value: Any, ex: Any = None, px: Any = None, nx: Any = False, *args: Any, **options: Any
@@ -61,6 +66,8 @@ class Redis(redis.asyncio.Redis):
             return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
         if args[0] == "GET" and len(args) == 2 and type(key) is str:
             name, payload, sender = "GET", key.encode(), None
+        elif args[0] == "SET" and type(key) is str and (plain := _plain_set(args)):
+            (name, payload), sender = plain, asyncio.current_task(link.loop)
         else:
             name, payload = command_name(args), encode(args, self._encoder, link)
             if (word := name.partition(" ")[0]) in _NEED_A_CONNECTION:
@@ -109,6 +116,16 @@ class Redis(redis.asyncio.Redis):
         if link.timeout is not None:
             deadline = max(link.loop.now, command.sent + link.timeout)
             link.loop.at(deadline, _settle, reply, exceptions.TimeoutError(TIMED_OUT))
+
+
+def _plain_set(args: tuple[Any, ...]) -> tuple[str, list[bytes]] | None:
+    """`command_name` and `encode` for the commands that `Redis.set` sends, in a third of their time."""
+    match args:
+        case (_, key, value, b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int:
+            return "SET", [b"SET", key.encode(), value.encode(), unit, b"%d" % ttl]
+        case (_, key, value, b"NX", b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int:
+            return "SET NX", [b"SET", key.encode(), value.encode(), b"NX", unit, b"%d" % ttl]
+    return None
 
 
 def _settle(reply: Reply, answer: Any) -> None:
