@@ -59,7 +59,10 @@ def _send_heartbeats(outbox: Outbox, over: threading.Event) -> None:
     while not over.wait(HEARTBEAT):
         steps = activity.steps()
         places = tracebacks.running_at(sys._current_frames()[main])
-        outbox.send("heartbeat", steps is None or steps != before, activity.done(), activity.doing, places)
+        try:
+            outbox.send("heartbeat", steps is None or steps != before, activity.done(), activity.doing, places)
+        except BrokenPipeError:  # the host is gone, so nobody else would end this job
+            os._exit(1)
         before = steps
 
 
@@ -91,6 +94,7 @@ def _run_job_in_fork(order: bytes, orders: IO[bytes], write: Callable[[bytes], N
     ours, theirs = multiprocessing.Pipe(duplex=False)
     if not (pid := os.fork()):
         try:
+            ours.close()  # so that a write fails, and does not block, once the host is gone
             os.setpgid(0, 0)
             _run_job(order, theirs.send_bytes)
             theirs.send_bytes(b"")
