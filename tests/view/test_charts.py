@@ -1,13 +1,17 @@
+import io
+
 import numpy as np
 import pytest
 from answers.cache_aside import Plain
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.image import imread
 from services import Locked
 
 from stampede import Burst, Kill, QueryStarts, Scenario, StampedeError, Traffic, chart, compare, simulate, timeline
 from stampede.trace import most_at_once
 from stampede.view import series
+from stampede.view.charts import Redrawer
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -52,3 +56,11 @@ def test_a_timeline_of_many_requests_picks_a_few_and_refuses_unknown_ones():
     assert trace.queries[0].request in [lane.request.number for lane in timeline(trace).lanes[:12]]
     with pytest.raises(StampedeError, match="Choose at most"):
         timeline(trace, [100])
+
+
+def test_a_chart_drawn_over_another_has_the_pixels_of_a_new_one():
+    killed = simulate(Plain, Scenario([Traffic(900, 0.5, 50)], faults=[Kill(at=QueryStarts())]))
+    calm, redrawer = simulate(Plain, Scenario([Traffic(5, 30)])), Redrawer()
+    for traces in (killed, calm, killed, {"A": calm, "B": killed}, {"C": calm, "D": calm}):
+        over, new = redrawer.png(chart(traces, "Title")), chart(traces, "Title").png
+        assert np.array_equal(imread(io.BytesIO(over)), imread(io.BytesIO(new)))

@@ -11,7 +11,7 @@ from ..errors import StampedeError
 from ..trace import Trace
 from ..trace.problems import plural
 from . import series
-from .picture import Picture, title_room
+from .picture import Picture, title_room, to_png
 from .style import COLOURS, mark_faults, tidy
 
 if TYPE_CHECKING:
@@ -33,35 +33,32 @@ class Chart(Picture):
             raise StampedeError(f"This chart has no trace {name!r}. Choose from: {', '.join(self.traces)}.")
         return self.traces[name]
 
+    @property
+    def _names(self) -> list[str]:
+        return [textwrap.fill(name, 100 // len(self.traces)) for name in self.traces]
+
+    @property
+    def layout(self) -> tuple[int, float, float]:
+        """The columns, the height and the inches above the panels. Charts that agree in it can share a figure."""
+        several = len(self.traces) > 1
+        names = several * (0.1 + 0.17 * max(name.count("\n") + 1 for name in self._names))
+        return len(self.traces), self._height, title_room(self.title) + names
+
     def _draw_columns(self, figure: "Figure") -> None:
-        traces, height = self.traces, figure.get_figheight()
-        several = len(traces) > 1
-        names = [textwrap.fill(name, 100 // len(traces)) for name in traces]
-        above = title_room(self.title) + several * (0.1 + 0.17 * max(name.count("\n") + 1 for name in names))
-        grid = {
-            "left": 0.115,
-            "right": 0.98,
-            "top": 1 - above / height,
-            "bottom": 1.0 / height,
-            "hspace": 0.14,
-        }
-        grid_options: dict[str, Any] = {**grid, "wspace": 0.08, "height_ratios": [2, 1, 1]}
-        panels = figure.subplots(3, len(traces), sharex=True, sharey="row", squeeze=False, gridspec_kw=grid_options)
+        traces = self.traces
+        panels = _cleared_panels(figure) if figure.axes else _new_panels(figure, *self.layout)
         start = min(trace.start for trace in traces.values())
         end = max(start + 0.01, *(trace.end for trace in traces.values()))
         coarse = _edges(start, end, max(len(trace.requests) for trace in traces.values()))
         panels[0, 0].set_xlim(start - 0.005 * (end - start), end)
         tops = np.zeros(3)
-        for name, trace, column in zip(names, traces.values(), panels.T, strict=True):
+        for name, trace, column in zip(self._names, traces.values(), panels.T, strict=True):
             drawn = _load(column[0], trace, np.linspace(start, end, 301))
             tops = np.maximum(tops, (drawn, _latency(column[1], trace, coarse), _endings(column[2], trace, coarse)))
             for row, axes in enumerate(column):
                 mark_faults(axes, list(trace.incidents), named=row == 0)
-                tidy(axes)
-                axes.locator_params(axis="x", nbins=max(3, 8 // len(traces)))
-            column[2].set_xlabel("time (s)", size=9.5)
-            if several:
-                column[0].set_title(name, size=10, loc="left", parse_math=False)
+            if len(traces) > 1:
+                column[0].set_title(name, size=10, loc="left", y=1, parse_math=False)
         labels = (
             "database\n(queries at once)",
             "latency\n(ms)",
@@ -83,6 +80,45 @@ class Chart(Picture):
             frameon=False,
             columnspacing=1.2,
         )
+
+
+class Redrawer:
+    """Draws one chart after another on the same figure, since making its axes and ticks is much of the work."""
+
+    def __init__(self) -> None:
+        self._figure: Figure | None = None
+        self._layout: object = None
+
+    def png(self, picture: Picture) -> bytes:
+        """The same pixels as `picture.png`, packed more quickly and less tightly."""
+        if not isinstance(picture, Chart) or "figure" in vars(picture):  # its maker may have drawn on it
+            return to_png(picture.figure, compression=2)
+        if not self._figure or picture.layout != self._layout:
+            self._figure, self._layout = picture.blank_figure(), picture.layout
+        return to_png(picture.draw_on(self._figure), compression=2)
+
+
+def _new_panels(figure: "Figure", columns: int, height: float, above: float) -> Any:
+    grid: dict[str, Any] = {"left": 0.115, "right": 0.98, "top": 1 - above / height, "bottom": 1.0 / height}
+    grid |= {"hspace": 0.14, "wspace": 0.08, "height_ratios": [2, 1, 1]}
+    panels = figure.subplots(3, columns, sharex=True, sharey="row", squeeze=False, gridspec_kw=grid)
+    for axes in panels.flat:
+        tidy(axes)
+        axes.locator_params(axis="x", nbins=max(3, 8 // columns))
+    for axes in panels[2]:
+        axes.set_xlabel("time (s)", size=9.5)
+    # Left to place a label itself, matplotlib lays out the ticks once more, even if the label is empty.
+    for axis in [*(axes.xaxis for axes in panels[:2].flat), *(axes.yaxis for axes in panels[:, 1:].flat)]:
+        axis.set_label_coords(0, 0)
+    return panels
+
+
+def _cleared_panels(figure: "Figure") -> Any:
+    figure.legends.clear()
+    for axes in figure.axes:
+        for artist in [*axes.lines, *axes.collections, *axes.patches, *axes.texts]:
+            artist.remove()
+    return np.array(figure.axes).reshape(3, -1)
 
 
 def _beside(figure: "Figure", axes: "Axes") -> Any:

@@ -24,9 +24,18 @@ class Picture:
 
     @cached_property
     def figure(self) -> "Figure":
-        from matplotlib.figure import Figure  # slow to import, and commands that draw nothing do without
+        return self.draw_on(self.blank_figure())
+
+    def blank_figure(self) -> "Figure":
+        # Slow to import, and commands that draw nothing do without.
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from matplotlib.figure import Figure
 
         figure = Figure(figsize=(WIDTH, self._height), dpi=100, facecolor="white")
+        FigureCanvasAgg(figure)  # it remembers the size of each text from one drawing to the next
+        return figure
+
+    def draw_on(self, figure: "Figure") -> "Figure":
         # Dollar signs are the shop's, not the start of a formula.
         title = textwrap.fill(self.title, 92)
         figure.suptitle(title, x=0.012, y=1 - 0.1 / self._height, ha="left", size=11, weight="bold", parse_math=False)
@@ -35,9 +44,7 @@ class Picture:
 
     @property
     def png(self) -> bytes:
-        file = io.BytesIO()
-        self.figure.savefig(file, format="png", metadata={"Software": None})
-        return file.getvalue()
+        return to_png(self.figure)
 
     def save(self, path: str | Path) -> None:
         self.figure.savefig(path)
@@ -49,6 +56,12 @@ class Picture:
         show({"image/png": self.png, "text/plain": self.title}, self.title)
         if self.text:
             print(self.text)
+
+
+def to_png(figure: "Figure", compression: int = 6) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": compression})
+    return file.getvalue()
 
 
 def show(bundle: dict[str, Any], alt: str, **options: Any) -> None:

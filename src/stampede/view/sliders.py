@@ -16,7 +16,7 @@ from ..run.progress import Progress, Watcher, watcher
 from ..service import tracebacks
 from ..trace import Trace
 from . import controls
-from .charts import chart
+from .charts import Redrawer, chart
 from .picture import Picture, show
 from .saved_chart import Chart, SavedChart, preformatted
 
@@ -65,6 +65,7 @@ class Explorer:
         self.image = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
         self.words = widgets.HTML()
         self.result = widgets.VBox([self.image, self.words]).add_class("stampede-result")
+        self.redrawer = Redrawer()
         self._saved = SavedChart()
         self._style = widgets.HTML(layout={"display": "none"})
         rows = [row.box for row in self.rows.values()]
@@ -142,7 +143,8 @@ class Explorer:
         """`notes` is the list that the current watcher fills during the run."""
         settings = ", ".join(f"{slider.description} = {slider.label}" for slider in self.sliders.values())
         picture = self.picture()
-        return Chart(picture.png, picture.title, "\n\n".join(filter(None, [picture.text, *notes])), settings)
+        words = "\n\n".join(filter(None, [picture.text, *notes]))
+        return Chart(self.redrawer.png(picture), picture.title, words, settings)
 
     def _show_progress(self, done: float) -> None:
         self.bar.value = done
