@@ -1,23 +1,25 @@
 """How fast the course feels, in one run: `uv run python benchmarks/speed.py [PART]...`
 
-The parts are peers, sliders, checks and scale. The tables are Markdown, for docs/speed.md.
+The parts are peers, cores, sliders, checks and scale. The tables are Markdown, for docs/speed.md.
 """
 
 import io
 import sys
 import time
-import tracemalloc
-from contextlib import redirect_stderr, redirect_stdout
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 
 import click
+import psutil
 from peers import CacheAside, Mutex, model, stock
 from tabulate import tabulate
 
-from stampede import Scenario, Traffic, exercises, simulate
+from stampede import Scenario, Traffic, compare, exercises, simulate
 from stampede.checking.checker import examine
 from stampede.grading.solutions import solution
+from stampede.run.supervisor import CORES
 from stampede.service.packing import pack
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -57,11 +59,20 @@ def peers():
             yield [traffic, name, f"{runner(scenario):,}", f"{rates[name]:,.0f}", f"{ratio:.1f}"]
 
 
+def cores():
+    yield ["Runs", "Cores", "One after another (s)", "Compared (s)", "× faster"]
+    scenario = Scenario([Traffic(10_000, 3)])
+    services = {f"run {number}": CacheAside for number in range(CORES)}
+    apart = seconds(lambda: [simulate(cls, scenario) for cls in services.values()])
+    together = seconds(partial(compare, services, scenario), 4)  # the first may have to start hosts
+    yield [len(services), CORES, f"{apart:.2f}", f"{together:.2f}", f"{apart / together:.1f}"]
+
+
 def sliders():
     from lesson import run_lesson
 
     def to_chart(explorer, **settings):
-        return explorer.picture(**settings).png
+        return explorer.redrawer.png(explorer.picture(**settings))
 
     yield ["Lesson", "Defaults (s)", "All at maximum (s)", "Highest concurrency only (s)"]
     lessons = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -79,21 +90,39 @@ def checks():
         yield [exercise.name, len(exercise.promises), f"{took:.1f}"]
 
 
+def peak_megabytes(job):
+    """The most that the job adds to this process and all that it started, sampled. Shared pages count once."""
+
+    def used():
+        total, caller = 0, psutil.Process()
+        for process in [caller, *caller.children(recursive=True)]:
+            with suppress(psutil.Error):
+                memory = process.memory_full_info()
+                total += getattr(memory, "pss", memory.uss)  # only Linux divides shared pages, and only it forks
+        return total
+
+    before = peak = used()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(job)
+        while not running.done():
+            peak = max(peak, used())
+            time.sleep(0.002)
+    running.result()
+    return (peak - before) / 1e6
+
+
 def scale():
     yield ["Requests", "Time (s)", "× time", "Peak memory (MB)", "× memory"]
     first = None
+    ours(CacheAside, Scenario([Traffic(1, 1)]))  # a host's start is no part of a run
     for length in (3, 30):
         job = partial(ours, CacheAside, Scenario([Traffic(10_000, length)]))
-        took = seconds(job)
-        tracemalloc.start()
-        job()
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
+        peak, took = peak_megabytes(job), seconds(job)
         first = first or (took, peak)
         yield [f"{10_000 * length:,}", f"{took:.2f}", f"{took / first[0]:.1f}", f"{peak:.0f}", f"{peak / first[1]:.1f}"]
 
 
-PARTS = {part.__name__: part for part in (peers, scale, checks, sliders)}
+PARTS = {part.__name__: part for part in (peers, cores, scale, checks, sliders)}
 
 
 @click.command(help=__doc__)
