@@ -102,3 +102,15 @@ def test_no_process_outlives_its_owner(forks, tmp_path):
     while any(map(alive, family)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(alive, family))
+
+
+@pytest.mark.skipif(not supervisor.FORKS, reason="elsewhere a job runs in the host itself")
+def test_a_job_ends_when_its_host_is_killed():
+    async def body(redis, db):
+        os.kill(os.getppid(), 9)
+        while True:
+            pass
+
+    # The caller reads the host's stderr to its end, and the job holds that open for as long as it lives.
+    with pytest.raises(StampedeError, match="exit or crash"):
+        simulate(running(body), Scenario([Burst(1)]))
