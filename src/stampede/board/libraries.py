@@ -4,12 +4,11 @@ Both build their own Redis client, so they are handed the pool of ours. That rep
 timeouts, and no address given to them is ever dialled.
 """
 
+import importlib
 import logging
 from types import SimpleNamespace
 from typing import Any
 
-import aiocache
-import cashews
 from redis.asyncio import Redis
 
 PER_WORKER = True  # unlike the rest of the course, each simulated worker imports this module for itself
@@ -17,6 +16,19 @@ PER_WORKER = True  # unlike the rest of the course, each simulated worker import
 # Both log a traceback for each command that fails, and the board makes hundreds fail.
 for _library in ("cashews", "aiocache"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+
+class _Library:
+    """A module that is imported on first use, so that a worker imports only the library of its own row."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+aiocache, cashews = _Library("aiocache"), _Library("cashews")
 
 
 class Cashews:
