@@ -41,7 +41,7 @@ def share_loaded_modules() -> None:
 
 
 def _unsorted_modules() -> set[str]:
-    """The names in `sys.modules` that are not known to be shared. It skips the thousand that the host began with."""
+    """The names in `sys.modules` that are not known to be shared. It skips the hundreds that the host began with."""
     later = takewhile(__name__.__ne__, reversed(sys.modules))
     return {*later, *sys.modules.keys() & {"__main__"}} - _shared
 
@@ -84,10 +84,13 @@ class Machines:
 
     def switch(self, new: Machine) -> None:
         old, modules = self.current, sys.modules
-        if len(modules) != self._count or not self._alike:
+        self.current = new
+        if self._alike and len(modules) == self._count:
+            modules |= new.modules
+        else:
             self._remove_modules(old, new)
-        modules.update(new.modules)
-        self.current, self._count = new, len(modules)
+            modules |= new.modules
+            self._count = len(modules)
         if old.random_state or new.random_state:
             if old.random_state:
                 old.random_state = random.getstate()
