@@ -79,8 +79,11 @@ def test_every_clock_is_virtual():
     play(body, timeout=4000)
 
 
-def test_the_calendar_is_virtual_too():
+def test_the_calendar_is_virtual_too_and_has_no_time_zone(monkeypatch):
+    monkeypatch.setenv("TZ", "JST-9")
+
     async def body(redis, db):
+        assert time.mktime(time.gmtime()) == int(time.time())
         mark(
             (time.gmtime()[:5], time.localtime()[:5], time.strftime("%F %R"), time.ctime(), str(datetime.date.today()))
         )

@@ -48,7 +48,8 @@ def scoreboard(
 ) -> Board:
     """Play every failure against the course's rows and against your `services`: `scoreboard({"Mine": Mine})`.
 
-    `beside` and `failures` choose rows and columns by name. A live board has only the rows that you name.
+    `beside` and `failures` choose rows and columns by name. `seed` fixes the traffic, and `live` is as in
+    `simulate`. A live board has only the rows that you name.
     """
     services = {} if services is None else services
     if not isinstance(services, Mapping) or not all(isinstance(name, str) for name in services):
@@ -74,5 +75,5 @@ def scoreboard(
 
 
 def play(cls: type, failure: str, *, seed: int = 0, live: "bool | Servers" = False) -> Trace:
-    """The run behind one cell, to chart or to draw as a timeline."""
+    """The run behind one cell, to chart or to draw as a timeline: the class `cls` under the column `failure`."""
     return simulate(cls, find(failure).scenario.but(seed=seed), live=live, quiet=True)

@@ -44,7 +44,10 @@ def search(cls: type, *, only: str | None = None, seed: int = 0, runs: int | Non
 
 
 def replay(exercise: str, promise: str, cls: type, *, seed: int = 0, runs: int | None = None) -> Trace:
-    """Play one promise on one seed, with the class's prints shown. Returns the run that broke it, or an example."""
+    """Try one `promise` of `exercise` with the prints of `cls` shown. `seed` and `runs` are as in `check`.
+
+    Returns the run that broke the promise, or else its last example.
+    """
     found, service = exercises.find(exercise), pack(cls)
     with watcher.get().progress(promise) as progress:
         (verdict,) = examine(

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 HEARTBEAT = 0.05  # seconds
+# The order of a set of strings and the local time must not depend on the machine. BLAS's threads would hinder a fork.
+FIXED_VARIABLES = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
 
 # It is pickled to a host and called there. Each thing that it yields is pickled back.
 Job = Callable[[], Iterable[Any]]
@@ -25,10 +27,9 @@ class Environment:
     def enter(self) -> None:
         os.chdir(self.folder)
         sys.path[:] = self.path
-        sys.path_importer_cache.pop(self.folder, None)
         sys.dont_write_bytecode = self.submitted
         os.environ.clear()
-        os.environ.update(self.variables)
+        os.environ.update(self.variables | FIXED_VARIABLES)
 
 
 @dataclass

@@ -18,15 +18,13 @@ import psutil
 
 from ..errors import LimitExceeded, StampedeError
 from ..service import packing, tracebacks
-from .jobs import HEARTBEAT, Environment, Job
+from .jobs import FIXED_VARIABLES, HEARTBEAT, Environment, Job
 from .progress import Progress
 from .watchdog import POLL_INTERVAL, Limits, Watchdog
 
 CORES = min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, 8)
 FORKS = sys.platform == "linux"  # Windows cannot fork, and macOS's libraries do not survive it
 
-# The order of a set of strings and the local time must not depend on the machine. BLAS's threads would hinder a fork.
-_VARIABLES = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')  # as faulthandler writes it
 
 
@@ -43,7 +41,7 @@ class Host:
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | _VARIABLES, **apart
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | FIXED_VARIABLES, **apart
         )
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -65,8 +63,10 @@ class Host:
         """End it, with all that it started. Returns what it wrote to stderr."""
         if self.process.poll() is None:
             with suppress(psutil.Error):
-                for child in psutil.Process(self.process.pid).children(recursive=True):
-                    child.kill()
+                (host := psutil.Process(self.process.pid)).suspend()  # or it could fork a job after we have looked
+                for child in host.children(recursive=True):
+                    with suppress(psutil.Error):
+                        child.kill()
             self.process.kill()
         self.process.wait()
         with suppress(OSError):

@@ -19,7 +19,9 @@ MAX_REQUESTS = 1_000_000
 class Scenario:
     """The phases follow one another from time 0, when every worker's `start()` has returned.
 
-    Times are in seconds.
+    Times are in seconds. `workers` share one Redis, and a database of `pool` connections that takes `query_time`
+    for a query. A request is cancelled after `timeout`. `products` is a count or the ids. `redis_timeout` is the
+    client's socket timeout, and `round_trip` the mean time to Redis and back. docs/model.md has the rest.
     """
 
     phases: Sequence[Phase]

@@ -54,7 +54,7 @@ class Loop(asyncio.AbstractEventLoop):
         """`audit` is called every so many steps, and `crashed` with what a plain callback raised."""
         self.now = 0.0  # on the scenario's clock
         self.steps = 0
-        self.chores = 0  # the simulator's own work within a step, which must not pass for a stall
+        self.commands_run = 0  # a long pipeline is one step, and must not pass for a stall
         self.running = False
         self.shuffler: Random | None = None  # set for a scenario with `shuffle`
         self.last: object = None  # the learner's callback that ran last

@@ -42,7 +42,7 @@ def virtual(monitor: RunMonitor, seed: bytes) -> Iterator[None]:
     gc.collect(1)  # so that the collector's timing does not depend on earlier runs
     loop = monitor.loop
     random._inst.seed(seed)
-    hooks.active, activity.steps = monitor, lambda: loop.steps + loop.chores + len(sys.modules)
+    hooks.active, activity.steps = monitor, lambda: loop.steps + loop.commands_run + len(sys.modules)
     asyncio._set_running_loop(loop)
     try:
         yield

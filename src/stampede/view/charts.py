@@ -197,7 +197,10 @@ def table(traces: Mapping[str, Trace]) -> str:
 
 
 def chart(traces: Trace | Mapping[str, Trace], title: str | None = None) -> Chart:
-    """Draw one trace, or several side by side on shared axes: `chart({"Before": one, "After": other})`."""
+    """Draw one trace, or several side by side on shared axes: `chart({"Before": one, "After": other})`.
+
+    `title` replaces the heading, which says what the traces cost.
+    """
     named = {traces.service: traces} if isinstance(traces, Trace) else traces
     if not (isinstance(named, Mapping) and named and all(isinstance(t, Trace) for t in named.values())):
         raise StampedeError("chart takes what simulate returns, or a dict of names and such traces.")

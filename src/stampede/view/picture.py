@@ -77,7 +77,10 @@ def title_room(title: str) -> float:
 
 
 def sketch(title: str, x: str, y: str, *, height: float = 3.4) -> tuple[Picture, "Axes"]:
-    """Empty axes in the course's style, for a chart that a lesson draws itself."""
+    """Empty axes in the course's style, for a chart that a lesson draws itself.
+
+    `x` and `y` label the axes, and `height` is in inches. Returns the picture to show, and the axes to draw on.
+    """
 
     def draw(figure: "Figure") -> None:
         figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - (title_room(title) - 0.05) / height))

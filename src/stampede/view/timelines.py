@@ -205,7 +205,10 @@ def _notable(trace: Trace) -> list[Request]:
 
 
 def timeline(trace: Trace, requests: Iterable[int | Request] | None = None, title: str | None = None) -> Timeline:
-    """Draw the given requests, or their numbers. By default: all of a few, or the most telling of many."""
+    """Draw `requests` of `trace`, given as records or numbers. By default: all of a few, or the most telling of many.
+
+    `title` replaces the heading, which counts the requests and queries.
+    """
     if not isinstance(trace, Trace):
         raise StampedeError("timeline takes what simulate returns.")
     if requests is None:

@@ -75,7 +75,7 @@ class Wire:
         replies = self._replies = []
         for fields, command in batch:
             if self._session:
-                self._loop.chores += 1
+                self._loop.commands_run += 1
                 before = len(replies)
                 self._session.run(fields)
                 self._link.ran(command, replies[-1] if len(replies) > before else None)

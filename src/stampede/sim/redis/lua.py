@@ -100,6 +100,11 @@ return compile, function(script, keys, arguments)
 end
 """
 
+# Compiling it would be a good part of a small run.
+_SET_UP_BYTECODE = _LUPA.LuaRuntime(encoding=None).eval("function(text) return string.dump(loadstring(text)) end")(
+    _SET_UP.encode()
+)
+
 Call = Callable[[list[bytes]], Any]
 
 
@@ -130,7 +135,7 @@ class Lua:
             b"bit": lambda: lua_libraries(_LUPA, self.runtime, lambda function: function)[b"bit"],
         }
         python = self.runtime.table_from({name: self._guarded(helper) for name, helper in helpers.items()})
-        self._compile, self._run = self.runtime.execute(_SET_UP, python, fake._lua_cjson_null)
+        self._compile, self._run = self.runtime.execute(_SET_UP_BYTECODE, python, fake._lua_cjson_null)
 
     def compile(self, source: bytes) -> Script:
         if source not in self._scripts:
