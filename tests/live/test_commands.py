@@ -12,7 +12,9 @@ from fakeredis._commands import SUPPORTED_COMMANDS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stampede import Burst, Scenario, mark, simulate
+from stampede import Burst, RedisErrors, Scenario, mark, simulate
+from stampede.live.processes.scope import ProcessScope, free_port
+from stampede.live.redis.nodes import Node
 from stampede.service.client import pool_options
 from stampede.sim.redis import gaps
 
@@ -165,13 +167,13 @@ async def play(client, sequence, flags):
     return replies[1:] if "n" in flags else replies  # versions differ in where they spell that flag
 
 
-def simulated(job):
+def simulated(job, faults=()):
     class Player(Plain):
         async def start(self):
             for reply in await job(self.redis):
                 mark(reply)
 
-    trace = simulate(Player, Scenario([Burst(0)], workers=1))
+    trace = simulate(Player, Scenario([Burst(0)], workers=1, faults=faults))
     return [reply.text for reply in (*trace.setup.marks, *trace.marks)]
 
 
@@ -193,6 +195,90 @@ def on_real_redis(servers, job):
 def test_replies_and_notifications_agree(servers, sequence, flags):
     job = partial(play, sequence=sequence, flags=flags)
     assert simulated(job) == on_real_redis(servers, job)
+
+
+async def replies_to(client, sequence):
+    """With the words of the errors that RedisErrors causes."""
+    replies = []
+    for name, args, options in sequence:
+        try:
+            reply = await take(client, name, args, options)
+        except redis.RedisError as error:
+            reply = error
+        rejected = any(words in str(reply) for words in ("maxmemory", "read only replica", "loading the dataset"))
+        said = str(reply).rpartition("caused error: ")[2] if rejected else ""
+        replies.append(f"{name} {comparable(name, reply)!r} {said}")
+    return replies
+
+
+FUNCTIONS = "#!lua name=shop\n" + "\n".join(
+    f"redis.register_function{{function_name='{name}', callback=function() return 1 end, flags={{{flags}}}}}"
+    for name, flags in [("writes", ""), ("reads", "'no-writes'"), ("frees", "'allow-oom'")]
+)
+RARER = [
+    *(("fcall", (name, 0), {}) for name in ("writes", "reads", "frees")),
+    *((name, (), {}) for name in ("ping", "flushall")),
+    ("publish", ("news", 1), {}),
+    ("blpop", (["none"], 0.01), {}),
+    ("eval", ("redis.call('DEL', 'a') return redis.call('SET', 'a', 1)", 0), {}),
+    ("execute_command", ("SET", "too few"), {}),
+    ("pipeline", ([("get", ("a",), {})], True), {}),
+]
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("errors", [["OOM"], ["READONLY"], ["OOM", "READONLY"]], ids=str)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(st.lists(steps, min_size=15, max_size=30))
+def test_replies_agree_under_errors(servers, errors, sequence):
+    async def job(client, begin):
+        await client.mset({"a": 1, "b": "token"})
+        await client.function_load(FUNCTIONS, replace=True)
+        await begin()
+        return await replies_to(client, [*sequence, *RARER])
+
+    faults = [RedisErrors(error, at=0) for error in errors]
+
+    async def real(client):
+        try:
+            return await job(client, lambda: asyncio.to_thread(lambda: [servers.cache.begin(f) for f in faults]))
+        finally:
+            servers.cache.size()  # lifts the faults
+            await client.function_flush()
+
+    class Player(Plain):
+        async def get(self, product_id):
+            for reply in await job(self.redis, lambda: asyncio.sleep(1)):
+                mark(reply)
+
+    scenario = Scenario([Burst(1, [-1])], workers=1, faults=[RedisErrors(error, at=0.5) for error in errors])
+    assert [reply.text for reply in simulate(Player, scenario).marks] == on_real_redis(servers, real)
+
+
+@pytest.mark.live
+def test_replies_agree_while_loading():
+    """This Redis reads its keys slowly, and answers after each."""
+    slow = ["key-load-delay 1000", "loading-process-events-interval-bytes 1024", "rdbcompression no"]
+    with ProcessScope() as scope:
+        node = Node(scope, free_port(), "secret", slow)
+        node.wait()
+        node.client.mset(dict.fromkeys(range(20_000), "x" * 1024))
+        node.client.save()
+        node.kill()
+        node.start()
+        node.process.wait_until(lambda: "Loading RDB" in node.process.log.read_text())
+
+        async def real(job):
+            async with redis.asyncio.Redis.from_url(node.url, **pool_options(None)) as client:
+                return await job(client)
+
+        @settings(max_examples=5, derandomize=True, deadline=None, database=None)
+        @given(st.lists(steps, min_size=15, max_size=30))
+        def agree(sequence):
+            job = partial(replies_to, sequence=[*sequence, *RARER])
+            assert simulated(job, [RedisErrors("LOADING")]) == asyncio.run(real(job))
+
+        agree()
 
 
 @pytest.mark.live

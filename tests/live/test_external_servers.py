@@ -8,7 +8,7 @@ import pytest
 from answers.cache_aside import Plain
 from click.testing import CliRunner
 
-from stampede import Ask, Burst, Flush, RedisRefuses, Scenario, StampedeError, simulate
+from stampede import Ask, Burst, Flush, RedisErrors, RedisRefuses, Scenario, StampedeError, simulate
 from stampede.cli import main
 from stampede.live.processes.scope import free_port
 from stampede.live.redis.cache import admin
@@ -67,9 +67,10 @@ def test_a_flush_and_the_clearing_up_spare_what_others_wrote_meanwhile(servers, 
     assert schemas(servers.postgres_url) == before
 
 
-def test_an_external_redis_is_never_stopped(external):
-    with pytest.raises(StampedeError, match="RedisRefuses cannot be played live: the course never stops"):
-        simulate(Plain, ONE.but(faults=[RedisRefuses()]), live=external)
+@pytest.mark.parametrize(("fault", "verb"), [(RedisRefuses, "stops"), (RedisErrors, "changes")])
+def test_an_external_redis_is_never_stopped_or_changed(external, fault, verb):
+    with pytest.raises(StampedeError, match=f"{fault.__name__} cannot be played live: the course never {verb}"):
+        simulate(Plain, ONE.but(faults=[fault()]), live=external)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Each fault is real, and does what it does in the simulator."""
 
 import asyncio
+import os
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ from answers.cache_aside import Plain
 from stampede import (
     Ask,
     Burst,
+    CallersEdit,
     Cancel,
     Change,
     ChangeReturns,
@@ -16,12 +18,15 @@ from stampede import (
     DatabaseFails,
     Flush,
     Kill,
+    Measure,
     Pause,
     Poll,
     QueryEnds,
     QueryStarts,
+    RedisErrors,
     RedisHangs,
     RedisRefuses,
+    Restart,
     Scenario,
     Silence,
     SlowDatabase,
@@ -29,6 +34,7 @@ from stampede import (
     StampedeError,
     Traffic,
     Warm,
+    mark,
     simulate,
 )
 from stampede.live.redis.cache import admin
@@ -111,6 +117,44 @@ def test_a_frozen_redis_times_out_and_is_well_for_the_next_run(servers):
     assert admin(servers.cache.url).ping()
 
 
+def test_a_restarted_worker_is_a_new_process_that_is_started_until_it_can_serve(servers):
+    class Warming(Plain):
+        async def start(self):
+            mark(os.getpid())
+            if await self.redis.incr("starts") == 4:
+                raise OSError("not yet")
+            await self.db.fetch(1000)
+
+    faults = [Restart(at=QueryStarts(1)), Restart(at=QueryStarts(2, delay=0.05))]  # the second hits a start()
+    phases = [Burst(1), Silence(0.5), Poll(0.02, 0.2, [2], worker=0), Silence(2), Burst(1, [3], worker=0)]
+    scenario = Scenario(phases, workers=2, query_time=0.15, faults=faults)
+    for trace in (simulate(Warming, scenario, live=live, quiet=True) for live in (False, servers)):
+        assert [(r.outcome, r.worker) for r in trace.requests] == [("lost", 0), *[("ok", 1)] * 10, ("ok", 0)]
+        assert len({started.text for started in (*trace.setup.marks, *trace.marks)}) == 5
+        assert 1.15 < trace.incidents[1].end < trace.requests[-1].arrived
+        (problem,) = trace.problems
+        assert problem.kind == "restart" and 'raise OSError("not yet")' in problem.text
+    assert not any(psutil.pid_exists(started.text) for started in trace.marks)
+
+
+def test_redis_is_full_and_a_replica_through_a_flush_and_an_outage_and_is_well_afterwards(servers):
+    faults = [RedisErrors("OOM", at=0.3), RedisErrors("READONLY", at=0.6, until=1.7), Flush(at=0.8)]
+    faults += [RedisRefuses(at=1.1, seconds=0.05), RedisErrors("READONLY", at=2.1)]
+    asks = [Ask(1, at=0.4), Ask(2, at=0.4), Ask(1, at=0.7), Ask(1, at=0.9), Ask(1, at=1.5), Ask(1, at=1.9)]
+    trace = both(Plain, Scenario([Burst(1)], workers=1, query_time=0.01, faults=faults + asks), servers)
+    full, replica = "OutOfMemoryError", "ReadOnlyError"
+    assert [request.detail.partition(":")[0] for request in trace.requests] == [
+        "",
+        "",
+        full,
+        "",
+        replica,
+        replica,
+        full,
+    ]
+    assert admin(servers.cache.url).set("well", 1)
+
+
 def test_a_change_reaches_postgres_and_on_change(servers):
     class Forgetful(Plain):
         async def on_change(self, product_id):
@@ -152,6 +196,10 @@ def test_the_database_is_slow_and_fails_inside_the_server(servers):
         (Scenario([], faults=[SlowLink(out=1)]), "SlowLink cannot be played live"),
         (Scenario([], faults=[RedisHangs(worker=1)]), "RedisHangs cannot be played live"),
         (Scenario([], faults=[RedisRefuses(worker=1)]), "RedisRefuses cannot be played live"),
+        (Scenario([], faults=[RedisErrors("LOADING")]), "RedisErrors cannot be played live: .*LOADING"),
+        (Scenario([], faults=[RedisErrors(), RedisHangs()]), "RedisErrors cannot be played live: .*RedisHangs"),
+        (Scenario([], faults=[Measure(at=0)]), "Measure cannot be played live"),
+        (Scenario([], faults=[CallersEdit()]), "CallersEdit cannot be played live"),
         (Scenario([Silence(3600)]), "lasts 3,600 s"),
         (Scenario([], pool=1000), "at most 200 connections"),
     ],

@@ -226,3 +226,16 @@ def test_an_error_holds_until_the_last_of_its_faults_ends_and_does_not_stop_a_fl
             await redis.set("k", 1)
 
     play(body, faults=[RedisErrors("READONLY", at=0.1, until=0.5), RedisErrors("READONLY", at=0.2), Flush(at=0.3)])
+
+
+def test_a_new_replica_ends_a_blocking_pop_and_a_transaction_that_was_queued():
+    async def body(redis, db):
+        async with redis.client() as client:
+            await client.execute_command("MULTI")
+            await client.execute_command("DEL", "k")
+            with pytest.raises(exceptions.ResponseError, match="UNBLOCKED"):
+                await redis.blpop(["queue"])
+            with pytest.raises(exceptions.ExecAbortError, match="discarded because of: READONLY"):
+                await client.execute_command("EXEC")
+
+    play(body, faults=[RedisErrors("READONLY", at=1)])

@@ -17,22 +17,23 @@ from ..errors import Stalled
 from ..run.core import Run
 from ..run.worker import Call
 from ..scenario import Scenario
-from ..scenario.faults import CommandRuns
+from ..scenario.faults import CommandRuns, Restart
 from ..service.db import Row
 from ..service.interface import Service
 from ..trace import Command, Incident, Mark, Query, Request
 from ..trace.problems import Example, Kind
 from .postgres.database import Database
 from .postgres.schema import Schema
-from .processes.channel import TOKEN, Channel, Job
+from .processes.channel import NUMBER, TOKEN, Channel, Job
 from .processes.launcher import WorkerProcesses
 from .processes.monitor import START_LIMIT
-from .processes.scope import HOST, STARTUP_LIMIT, ProcessScope
+from .processes.scope import HOST, STARTUP_LIMIT, Process, ProcessScope
 from .redis.cache import Cache, Dial
 from .result import LiveTrace, sendings, shortfall
 from .timers import TimerQueue
 
 POLL_INTERVAL = 0.005  # seconds
+MAX_SPARES = 16
 
 
 class Over(Exception):
@@ -53,8 +54,14 @@ class LiveBackend:
         self._run = Run(scenario, self._clock, self)
         self._database = Database(schema, self._run)
         self._token = secrets.token_bytes(TOKEN)
-        self._channels: dict[int, Channel] = {}
+        self._channels: dict[int, Channel] = {}  # by the number of the process
+        self._current = list(range(scenario.workers))  # the number of each worker's latest process
+        # Python takes long to start, and would take the traffic's CPU. So a Restart finds its process waiting.
+        restarts = sum(isinstance(fault, Restart) for fault in scenario.faults)
+        spares = restarts and min(MAX_SPARES, restarts + 1)  # one more for a start() that raises
+        self._spares = list(range(scenario.workers, scenario.workers + spares))
         self._milestones: dict[str, set[int]] = defaultdict(set)  # the workers that have reached each
+        self._killed: set[int] = set()  # processes
         self._began: dict[int, float] = {}  # when each request's `get` was called
         self._in_flight: dict[tuple[int, int], Command] = {}
         self._holds_replies = any(
@@ -89,9 +96,13 @@ class LiveBackend:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._watch_for_interrupt())
                 self._tasks.create_task(self._clock.run())
-                self._processes = WorkerProcesses(scope, f"{__package__}.processes.worker", job, scenario.workers)
+                size = scenario.workers + len(self._spares)
+                self._processes = WorkerProcesses(scope, f"{__package__}.processes.worker", job, size)
                 self._database.pool = await self._schema.pool(scenario.pool)
-                await self._wait_for_workers("connected", STARTUP_LIMIT + scenario.workers)
+                for number in range(size):
+                    await self._connected(number, number % scenario.workers)
+                for worker in run.living:
+                    self._tasks.create_task(self._listen(worker, worker))
                 run.scheduler.launch()
                 await self._wait_for_workers("started", START_LIMIT + 5, "start")
                 with self._clock.restart() as startup:
@@ -101,6 +112,9 @@ class LiveBackend:
                 await self._wait_for_workers("finished", 15, "finish")
                 raise Over
         finally:
+            for number in range(len(self._processes.processes)) if hasattr(self, "_processes") else ():
+                if number not in self._channels:  # it must not dial a port that is no longer ours
+                    self._processes.processes[number].kill()
             listener.close()
             for channel in self._channels.values():
                 channel.close()
@@ -112,58 +126,76 @@ class LiveBackend:
             await asyncio.sleep(10 * POLL_INTERVAL)
         raise Over
 
-    async def _wait_for_workers(self, milestone: str, seconds: float, order: str | None = None) -> None:
-        """Wait until every worker that is able to has reached `milestone`."""
+    async def _wait_for_workers(self, milestone: str, seconds: float, order: str) -> None:
+        """Give `order` to every worker that is able to obey, and wait until each has reached `milestone`."""
         run = self._run
         able = {worker for worker in run.living if not (run.over and run.pauses[worker])}
-        for worker in able if order else ():
-            self._channels[worker].post(order)
+        for worker in able:
+            self._channel(worker).post(order)
         deadline = run.now + seconds
         while not able <= self._milestones[milestone]:
             if run.now > deadline:
                 raise Stalled(f"kept a worker from answering for {seconds:g} s", "Look for a blocking call.")
-            if not order:
-                self._processes.require_alive()
-            await asyncio.sleep(POLL_INTERVAL if order else 0.05)
+            await asyncio.sleep(POLL_INTERVAL)
+
+    async def _connected(self, number: int, worker: int) -> None:
+        """Wait for a new process's channel, unless a fault kills it first. Only the launch has a time limit."""
+        waited = 0.0
+        while number not in self._channels and number not in self._killed:
+            if self._processes.processes[number].exit_code is not None:
+                raise self._processes.exit_error(number, worker)
+            if waited > (limit := STARTUP_LIMIT + self._scenario.workers) and not self._run.launched:
+                raise Stalled(f"kept a worker from answering for {limit:g} s", "Look for a blocking call.")
+            waited += await asyncio.sleep(0.05, 0.05)
 
     async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
-            hello = await reader.readexactly(TOKEN + 1)
+            hello = await reader.readexactly(TOKEN + NUMBER)
             if hmac.compare_digest(hello[:TOKEN], self._token):
-                self._channels[hello[TOKEN]] = Channel(reader, writer)
-                self._tasks.create_task(self._listen(hello[TOKEN]))
+                self._channels[int.from_bytes(hello[TOKEN:])] = Channel(reader, writer)
                 return
         writer.close()
 
-    async def _listen(self, worker: int) -> None:
-        self._milestones["connected"].add(worker)
-        async for message in self._channels[worker].messages():
-            self._receive(worker, message)
-        if worker in self._run.living:
-            raise self._processes.exit_error(worker)
+    async def _listen(self, process: int, worker: int) -> None:
+        async for message in self._channels[process].messages():
+            self._receive(process, worker, message)
+        if process not in self._killed:
+            raise self._processes.exit_error(process, worker)
 
-    def _receive(self, worker: int, message: tuple[Any, ...]) -> None:
-        run, origin, post = self._run, self._clock.origin, self._channels[worker].post
+    async def _restart(self, process: int, worker: int) -> None:
+        await self._connected(process, worker)
+        if process not in self._killed:
+            self._channels[process].post("restart")
+            await self._listen(process, worker)
+
+    def _receive(self, process: int, worker: int, message: tuple[Any, ...]) -> None:
+        """What a killed process did before it died is recorded. What it asks for is ignored."""
+        run, origin, post = self._run, self._clock.origin, self._channels[process].post
+        alive = process not in self._killed
         match message:
             case "began", number, time:
                 self._began[number] = time - origin
             case "sent", ticket, name, key, request, time:
-                command = self._in_flight[worker, ticket] = Command(name, key, worker, request, time - origin)
+                command = self._in_flight[process, ticket] = Command(name, key, worker, request, time - origin)
                 run.commands.append(command)
             case "ran", ticket, found, time:
-                command = self._in_flight.pop((worker, ticket))
+                command = self._in_flight.pop((process, ticket))
                 command.ran, command.found = time - origin, found
-                if self._holds_replies:
+                if self._holds_replies and alive:
                     run.scheduler.observe(CommandRuns, worker, command.request)
                     post("settle", ticket, None, None)
             case "answered" | "raised" as report, *details, time:
                 getattr(run, report)(*details, time - origin)
             case "changed" | "problem" as report, *details:
                 getattr(run, report)(*details)
-            case "query", ticket, product, request, time if worker in run.living and not run.over:
+            case "query", ticket, product, request, time if alive and not run.over:
                 query = Query(product, worker, request, time - origin)
                 self._database.ask(ticket, query, partial(post, "settle", ticket), self._tasks)
-            case "left", ticket:
+            case "restarted", failure if alive and not run.over:
+                if failure:  # the next attempt takes a spare, so make up for it
+                    self._spares.append(self._processes.launch())
+                run.started(worker, failure)
+            case "left", ticket if alive:
                 self._database.leave(worker, ticket)
             case "marked", text, time:
                 run.marks.append(Mark(time - origin, worker, text))
@@ -172,29 +204,37 @@ class LiveBackend:
             case "reached", milestone:
                 self._milestones[milestone].add(worker)
 
+    def _channel(self, worker: int) -> Channel:
+        return self._channels[self._current[worker]]
+
+    def _process(self, worker: int) -> Process:
+        return self._processes.processes[self._current[worker]]
+
     # The core's orders.
 
     def send(self, request: Request) -> None:
-        self._channels[request.worker].post("get", request.number, request.product)
+        self._channel(request.worker).post("get", request.number, request.product)
 
     def notify(self, worker: int, call: Call, product: int) -> None:
-        self._channels[worker].post("on_change", call, product)
+        self._channel(worker).post("on_change", call, product)
 
     def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
-        self._channels[worker].post("cancel", call, problem)
+        self._channel(worker).post("cancel", call, problem)
 
     def kill(self, worker: int) -> None:
         self._database.forget(worker)
-        self._processes.processes[worker].kill()
+        self._killed.add(self._current[worker])
+        self._process(worker).kill()
 
     def start(self, worker: int) -> None:
-        raise NotImplementedError
+        self._current[worker] = self._spares.pop(0) if self._spares else self._processes.launch()
+        self._tasks.create_task(self._restart(self._current[worker], worker))
 
     def pause(self, worker: int) -> None:
-        self._processes.processes[worker].pause()
+        self._process(worker).pause()
 
     def resume(self, worker: int) -> None:
-        self._processes.processes[worker].resume()
+        self._process(worker).resume()
 
     def write(self, product: int, row: Row | None) -> None:
         self._schema.write(self._connection, product, row)

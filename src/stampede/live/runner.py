@@ -15,7 +15,7 @@ from .servers import Servers
 
 MAX_SECONDS = 900
 
-_NOT_OF_REDIS = faults.Kill | faults.Pause | faults.Cancel | faults.Ask | faults.Change | faults.DatabaseFault
+_NOT_OF_REDIS = faults.WorkerFault | faults.Cancel | faults.Ask | faults.Change | faults.DatabaseFault
 
 
 def run(service: Service, scenario: Scenario, servers: Servers, progress: Progress = lambda done: None) -> Trace:
@@ -46,6 +46,7 @@ def _require_size(scenario: Scenario) -> None:
 
 
 def _require_playable(scenario: Scenario, cache: Cache) -> None:
+    hangs = any(isinstance(fault, faults.RedisHangs) for fault in scenario.faults)
     for fault in scenario.faults:
         reason: str | None
         if isinstance(fault, faults.Pause) and sys.platform == "win32":
@@ -54,6 +55,8 @@ def _require_playable(scenario: Scenario, cache: Cache) -> None:
             reason = "it reaches into the workers' memory"
         else:
             reason = None if isinstance(fault, _NOT_OF_REDIS) else cache.why_not(fault)
+        if not reason and isinstance(fault, faults.RedisErrors) and hangs:
+            reason = "the scenario also has RedisHangs, and a stopped server cannot be told to change"
         if reason:
             step = "The simulator can play it." if isinstance(fault, faults.SIMULATED) else "See docs/failover.md."
             raise ScenarioError(f"{type(fault).__name__} cannot be played live: {reason}. {step}")

@@ -5,7 +5,7 @@ A back end gives it a clock and carries out its orders. Workers report to it thr
 
 import math
 from bisect import insort
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -75,7 +75,7 @@ class Run:
         self.running = set(self.living)  # those that have a process, which may still be starting
         self._restarts: dict[int, Incident] = {}  # the latest of each worker that is on its way back
         self._edits = 0  # the CallersEdit faults that hold now
-        self.pauses: Counter[int] = Counter()  # the pauses that hold each worker now
+        self.pauses: list[list[Incident]] = [[] for _ in self.living]  # those that hold each worker now
         self.unanswered = 0
         self.launched, self.ended = 0.0, math.inf
         self.phases_over = False
@@ -237,9 +237,11 @@ class Run:
             case faults.CallersEdit():
                 self._edits += 1
             case faults.Pause():
-                self.pauses[worker] += 1
                 if worker in self.running:
+                    self.pauses[worker].append(incident)
                     self._backend.pause(worker)
+                else:
+                    incident.end = self.now
             case faults.Cancel():
                 if incident.request is not None and incident.request < len(self.requests):
                     self._abandon(self.requests[incident.request], "cancelled")
@@ -249,8 +251,10 @@ class Run:
                 self._backend.write(fault.product, self.catalogue.change(fault.product, self.now, fault.delete))
                 incident.worker = self._route(worker)
                 if fault.notify:
+                    incident.end = math.inf
+                if fault.notify and self.living:
                     call = f"change {len(self.scheduler.incidents)}"
-                    incident.end, self._changes[call] = math.inf, incident
+                    self._changes[call] = incident
                     self._backend.notify(incident.worker, call, fault.product)
                     self._clock.at(self.now + self.scenario.timeout, self._give_up_change, call)
             case _:
@@ -261,8 +265,8 @@ class Run:
             return
         if isinstance(incident.fault, faults.Pause):
             worker = incident.worker or 0
-            self.pauses[worker] -= 1
-            if worker in self.running and not self.pauses[worker]:
+            self.pauses[worker].remove(incident)
+            if not self.pauses[worker]:
                 self._backend.resume(worker)
         elif isinstance(incident.fault, faults.CallersEdit):
             self._edits -= 1
@@ -270,6 +274,10 @@ class Run:
             self._backend.end(incident)
 
     def _kill(self, worker: int) -> None:
+        """Its pauses and its calls of `on_change` end with the process."""
+        while self.pauses[worker]:
+            self.pauses[worker].pop().end = self.now
+        self._changes = {call: change for call, change in self._changes.items() if change.worker != worker}
         if given_up := self._restarts.pop(worker, None):
             given_up.end = self.now
         if worker in self.running:
@@ -280,6 +288,7 @@ class Run:
             for request in self._timed:
                 if request.worker == worker:
                     self._abandon(request, "lost")
+        self._stop_if_done()
 
     def _restart(self, worker: int, incident: Incident, delay: float) -> None:
         def start() -> None:

@@ -4,7 +4,7 @@ The database's faults need nothing more: a back end asks here how each query is 
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
@@ -31,6 +31,10 @@ Callback = Callable[[int | None, int | None], None]  # called with the worker an
 Topic = tuple[type[Event], int | None, int | None]  # a kind of event, with the worker or request that it is limited to
 
 
+def _topic(event: Event) -> Topic:
+    return next(kind for kind in EVENTS if isinstance(event, kind)), event.worker, event.request
+
+
 class Target(Protocol):
     @property
     def now(self) -> float: ...
@@ -52,8 +56,10 @@ class FaultScheduler:
         self._opening = math.inf
         self._database_faults: list[Incident] = []  # the database's faults that hold now
         self._failures: Counter[int] = Counter()  # the queries that each has failed, by its id
-        self._seen: Counter[Topic] = Counter()
-        self._callbacks: dict[Topic, dict[int, list[Callback]]] = defaultdict(dict)
+        events = [getattr(fault, when, None) for fault in faults for when in ("at", "until")]
+        # When each event has happened, on the topics that some fault names.
+        self._seen: dict[Topic, list[float]] = {_topic(event): [] for event in events if isinstance(event, Event)}
+        self._callbacks: dict[tuple[Topic, int], list[Callback]] = {}
 
     def launch(self) -> None:
         """Before the workers start: begin the faults that hold from the launch."""
@@ -72,12 +78,12 @@ class FaultScheduler:
 
     def observe(self, kind: type[Event], worker: int, request: int | None) -> None:
         """The runner reports each event. A fault with no delay has begun when this returns."""
-        if self._callbacks and self._run.now >= self._opening:
-            topics = [(kind, None, None), (kind, worker, None), (kind, None, request)]
-            for topic in topics[: 2 if request is None else 3]:
-                if waiting := self._callbacks.get(topic):
-                    self._seen[topic] += 1
-                    for callback in waiting.pop(self._seen[topic], ()):
+        if self._seen and self._run.now >= self._opening:
+            topics = [(kind, None, None), (kind, worker, None), (kind, None, request), (kind, worker, request)]
+            for topic in topics[: 2 if request is None else 4]:
+                if (times := self._seen.get(topic)) is not None:
+                    times.append(self._run.now)
+                    for callback in self._callbacks.pop((topic, len(times)), ()):
                         callback(worker, request)
 
     def start_query(self, query: Query, takes: float) -> float:
@@ -111,12 +117,11 @@ class FaultScheduler:
     def _when(self, when: When, callback: Callback, awaited: bool) -> None:
         if not isinstance(when, Event):
             self._after(max(0, when - self._run.now), callback, awaited, None, None)
+        elif len(times := self._seen[_topic(when)]) >= when.n:  # an `until` that came before its fault began
+            self._when(times[when.n - 1] + when.delay, callback, awaited)
         else:
             delayed = partial(self._after, when.delay, callback, awaited) if when.delay else callback
-            kind = next(kind for kind in EVENTS if isinstance(when, kind))
-            self._callbacks[kind, when.worker if when.request is None else None, when.request].setdefault(
-                when.n, []
-            ).append(delayed)
+            self._callbacks.setdefault((_topic(when), when.n), []).append(delayed)
 
     def _after(self, delay: float, callback: Callback, awaited: bool, worker: int | None, request: int | None) -> None:
         def action() -> None:

@@ -10,11 +10,15 @@ from .machines import Machine
 from .redis.client import Redis
 
 _THE_SIMULATOR = ("stampede.sim.", "stampede.run.", "stampede.service.")
+_SHARED = sys.stdlib_module_names | {"redis"}
 
 
 def _is_the_workers(value: object) -> bool:
     """Its client counts, since a connection that is never given back stays in the client's pool."""
     kind = type(value)
+    if issubclass(kind, type):  # a shared class leads to the host's caches, which change from run to run
+        module = str(getattr(value, "__module__", ""))
+        return not (module.partition(".")[0] in _SHARED or module.startswith(_THE_SIMULATOR))
     return kind is Redis or not (issubclass(kind, ModuleType) or str(kind.__module__).startswith(_THE_SIMULATOR))
 
 

@@ -11,7 +11,7 @@ from ...service.interface import Service
 from ..redis.cache import Dial
 
 clock = time.perf_counter  # the same in every process of a machine
-TOKEN = 32  # bytes
+TOKEN, NUMBER = 32, 4  # bytes of what a process says first
 
 
 @dataclass(frozen=True)

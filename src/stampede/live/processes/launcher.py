@@ -18,22 +18,28 @@ class WorkerProcesses:
         self.folder: Path = scope.folder()
         (self.folder / "job").write_bytes(pickle.dumps((sys.path, packing.dumps(job))))
         self._scope, self._command = scope, [*PYTHON, "-m", module, self.folder]
-        self.processes = [self.launch(worker) for worker in range(size)]
+        self.processes: list[Process] = []
+        for _ in range(size):
+            self.launch()
 
-    def launch(self, worker: int) -> Process:
-        environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
-        return self._scope.start([*self._command, worker], self.folder / f"log-{worker}", env=environment)
+    def launch(self) -> int:
+        """Returns the new process's number, which is its place in `processes`."""
+        number, environment = len(self.processes), os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+        self.processes.append(
+            self._scope.start([*self._command, number], self.folder / f"log-{number}", env=environment)
+        )
+        return number
 
-    def exit_error(self, worker: int) -> ServiceError:
+    def exit_error(self, number: int, worker: int) -> ServiceError:
         return fatal_error(self.folder) or ServiceError(
             f"Worker {worker}'s process ended by itself. Look for os._exit, a crash or a lack of memory."
-            + self.processes[worker].log_tail()
+            + self.processes[number].log_tail()
         )
 
     def require_alive(self) -> None:
         for worker, process in enumerate(self.processes):
             if process.exit_code is not None or fatal_error(self.folder):
-                raise self.exit_error(worker)
+                raise self.exit_error(worker, worker)
 
 
 def read_job(folder: Path) -> Any:

@@ -12,15 +12,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ...errors import DatabaseError
-from ...run.worker import REQUEST, Call, Worker
+from ...errors import DatabaseError, ServiceError
+from ...run.worker import REQUEST, Call, Worker, start_service
 from ...service import marks
 from ...service.db import Db
 from ...trace import was_found
 from ...trace.problems import Example, Kind
 from ...trace.transport import plain
 from ..redis import command_hooks
-from .channel import Channel, Job, clock
+from .channel import NUMBER, Channel, Job, clock
 from .launcher import read_job
 from .monitor import WorkerMonitor
 from .scope import HOST
@@ -79,6 +79,15 @@ class Orders:
     async def _start(self) -> None:
         self._worker.service = await self._monitor.start(self._job.service, self._redis, Db(self._query))
         self._post("reached", "started")
+
+    def restart(self) -> None:
+        self._starting = asyncio.create_task(self._restart())
+
+    async def _restart(self) -> None:
+        """No traffic waits for this `start()`, so it has no limit, and its failure does not halt the run."""
+        errors: list[ServiceError] = []
+        self._worker.service = await start_service(self._job.service, self._redis, Db(self._query), errors.append)
+        self._post("restarted", Example(str(errors[0])) if errors else None)
 
     def get(self, number: int, product: int) -> None:
         self._loop.call_soon(self._began, number)  # just before the task's first step
@@ -141,7 +150,7 @@ async def main(folder: Path, number: int) -> None:
     job: Job = read_job(folder)
     redis = await job.dial(job.redis_timeout)
     reader, writer = await asyncio.open_connection(HOST, job.port)
-    writer.write(job.token + bytes([number]))
+    writer.write(job.token + number.to_bytes(NUMBER))
     channel = Channel(reader, writer)
     sys.stdout, sys.stderr = Printer(channel, "stdout"), Printer(channel, "stderr")
     orders = Orders(job, channel, redis, WorkerMonitor(folder, job.redis_urls, channel.flush))

@@ -2,10 +2,13 @@
 
 import asyncio
 import secrets
+import socket
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +17,14 @@ import redis.asyncio
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ...scenario.faults import Fault, Flush, RedisHangs, RedisRefuses
+from ...scenario.faults import Fault, Flush, RedisErrors, RedisHangs, RedisRefuses
 from ...service.client import pool_options
 from ..processes import programs
 from ..processes.scope import HOST, Process, ProcessScope, free_port
 
 WARM_CONNECTIONS = 50  # for each worker: a shop that is open has a warm pool
+_FULL = {"maxmemory-policy": "noeviction", "maxmemory": "1"}
+_ROOMY: dict[Any, Any] = _FULL | {"maxmemory": "0"}  # Redis's defaults
 
 # Runs in a worker, with the scenario's redis_timeout, and gives the service's `redis`. It is sent by pickle.
 Dial = Callable[[float | None], Awaitable[Any]]
@@ -54,7 +59,7 @@ class Cache(ABC):
 
 async def dial(url: str, timeout: float | None) -> redis.asyncio.Redis:
     pool = redis.asyncio.ConnectionPool.from_url(url, **pool_options(timeout))
-    with suppress(redis.TimeoutError):
+    with suppress(redis.TimeoutError, redis.ConnectionError):  # a worker may restart during an outage
         opening = (pool.get_connection() for _ in range(WARM_CONNECTIONS))  # type: ignore[no-untyped-call]
         for connection in await asyncio.gather(*opening):
             await pool.release(connection)
@@ -99,11 +104,25 @@ class OwnRedis(Cache):
         self._client = admin(self.url)
         self._faults: list[Fault] = []
         self._frozen = self._flush_due = False
-        self._launch()
+        self._launch(set())
 
-    def _launch(self) -> None:
-        self._down = False
-        self.process = self._scope.start([self._program, "./redis.conf"], self._folder / "log", cwd=str(self._folder))
+    def _launch(self, errors: set[str]) -> None:
+        """The errors hold from the first command."""
+        self._down, self._errors, self._memory = False, errors, _ROOMY
+        command: list[object] = [self._program, "./redis.conf"]
+        if "OOM" in errors:
+            command += ["--maxmemory", 1]
+        if "READONLY" in errors:
+            command += ["--replicaof", HOST, self._dead_end]
+        self.process = self._scope.start(command, self._folder / "log", cwd=str(self._folder))
+
+    @cached_property
+    def _dead_end(self) -> int:
+        """A port that we hold and do not listen on. Its replica never syncs, and so keeps its keys."""
+        holder = socket.socket()
+        weakref.finalize(self, holder.close)
+        holder.bind((HOST, 0))
+        return int(holder.getsockname()[1])
 
     def _awake(self) -> redis.Redis:
         self.process.wait_until(lambda: answers(self._client))
@@ -128,7 +147,9 @@ class OwnRedis(Cache):
     def why_not(self, fault: Fault) -> str | None:
         if isinstance(fault, RedisRefuses | RedisHangs) and fault.worker is not None:
             return "a real server stops for all workers or for none, so leave out `worker`"
-        return None if isinstance(fault, Flush | RedisRefuses | RedisHangs) else super().why_not(fault)
+        if isinstance(fault, RedisErrors) and fault.error == "LOADING":
+            return "a real server says LOADING for as long as its data takes to read, and not for a given time"
+        return None if isinstance(fault, Flush | RedisRefuses | RedisHangs | RedisErrors) else super().why_not(fault)
 
     def begin(self, fault: Fault) -> None:
         if isinstance(fault, Flush):
@@ -144,7 +165,8 @@ class OwnRedis(Cache):
     def _update(self) -> None:
         """A server that refuses has saved its keys and exited. One that hangs has had SIGSTOP."""
         down = any(isinstance(fault, RedisRefuses) for fault in self._faults)
-        frozen = bool(self._faults) and not down
+        frozen = any(isinstance(fault, RedisHangs) for fault in self._faults) and not down
+        errors = {fault.error for fault in self._faults if isinstance(fault, RedisErrors)}
         if self._frozen and not frozen:
             self.process.resume()
         if down and not self._down:
@@ -155,11 +177,31 @@ class OwnRedis(Cache):
             if self._flush_due:
                 (self._folder / "dump.rdb").unlink()
                 self._flush_due = False
-            self._launch()
-        if self._flush_due and not self._faults:
-            self._awake().flushall()
-            self._flush_due = False
+            self._launch(errors)
+        if not (down or frozen):
+            self._set_errors(errors)
+            if self._flush_due:
+                self._flush()
         if frozen and not self._frozen:
             self._awake()
             self.process.pause()
         self._frozen = frozen
+
+    def _set_errors(self, errors: set[str]) -> None:
+        changed = errors ^ self._errors
+        if "OOM" in changed:
+            if "OOM" in errors:
+                self._memory = self._awake().config_get(*_FULL)
+            self._awake().config_set(*chain(*(_FULL if "OOM" in errors else self._memory).items()))
+        if "READONLY" in changed:
+            self._awake().replicaof(*((HOST, self._dead_end) if "READONLY" in errors else ("NO", "ONE")))
+        self._errors = errors
+
+    def _flush(self) -> None:
+        """A replica is writable just for the FLUSHALL. Redis runs what arrives together with nothing in between."""
+        pipe = self._awake().pipeline(transaction=False)
+        pipe.config_set("replica-read-only", "no")
+        pipe.flushall()
+        pipe.config_set("replica-read-only", "yes")
+        pipe.execute()
+        self._flush_due = False

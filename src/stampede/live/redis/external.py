@@ -15,7 +15,7 @@ from typing import Any
 import redis
 import redis.asyncio
 
-from ...scenario.faults import Fault, Flush, RedisHangs, RedisRefuses
+from ...scenario.faults import Fault, Flush, RedisErrors, RedisHangs, RedisRefuses
 from ..processes.scope import PYTHON, ProcessScope, ServerError
 from . import command_hooks
 from .cache import Cache, Dial, admin, dial, measure
@@ -64,6 +64,8 @@ class ExternalRedis(Cache):
     def why_not(self, fault: Fault) -> str | None:
         if isinstance(fault, RedisRefuses | RedisHangs):
             return "the course never stops a Redis that it did not start"
+        if isinstance(fault, RedisErrors):
+            return "the course never changes the settings of a Redis that it did not start"
         return None if isinstance(fault, Flush) else super().why_not(fault)
 
     def begin(self, fault: Fault) -> None:
