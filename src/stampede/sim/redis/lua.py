@@ -102,7 +102,7 @@ end
 
 # Compiling it would be a good part of a small run.
 _SET_UP_BYTECODE = _LUPA.LuaRuntime(encoding=None).eval("function(text) return string.dump(loadstring(text)) end")(
-    _SET_UP.encode()
+    _SET_UP
 )
 
 Call = Callable[[list[bytes]], Any]
