@@ -1,6 +1,7 @@
 import asyncio
 import json
 import pickle
+import time
 import uuid
 from contextlib import suppress
 
@@ -168,9 +169,26 @@ class Tombstone(Plain):
         await self.redis.delete(f"product:{product_id}")
 
 
+class GenerationInTheWorker(KeyPerGeneration):
+    """Each worker counts the changes that it has handled, so two workers come to the same number."""
+
+    changes = 0
+
+    async def on_change(self, product_id):
+        self.changes += 1
+        await self.redis.hset("generations", product_id, self.changes)
+
+
+class GenerationByTheSecond(KeyPerGeneration):
+    async def on_change(self, product_id):
+        await self.redis.hset("generations", product_id, int(time.time()))
+
+
 RIGHT = [KeyPerGeneration, Watches, WriterTakesTheLock]
 WRONG = [
     ("changed", DoesNotWait),
+    ("changed", GenerationInTheWorker),
+    ("changed", GenerationByTheSecond),
     ("slow-query", Deletes),
     ("slow-query", DeletesTwice),
     ("slow-query", OutwaitsEverybody),

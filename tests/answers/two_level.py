@@ -1,8 +1,10 @@
 import asyncio
+import copy
 import json
 import pickle
 import time
 from collections import OrderedDict
+from contextlib import suppress
 
 from redis.exceptions import RedisError
 
@@ -45,8 +47,12 @@ class PubSub(Plain):
         product, expires = self.local.get(product_id, (None, 0))
         if time.monotonic() < expires:
             self.local.move_to_end(product_id)
-            return product
-        return await self.refill(product_id)
+        else:
+            product = await self.refill(product_id)
+        return self.hand_out(product)
+
+    def hand_out(self, product):
+        return product and dict(product)
 
     async def refill(self, product_id):
         heard = self.heard
@@ -100,7 +106,7 @@ class TasksAndAStream:
                 TASKS.clear()
             TASKS[product_id] = asyncio.create_task(self.read(product_id))
         try:
-            return await asyncio.shield(TASKS[product_id])
+            return copy.copy(await asyncio.shield(TASKS[product_id]))
         except Exception:
             TASKS.pop(product_id, None)
             raise
@@ -213,18 +219,55 @@ class TrustsTheConnection(PubSub):
             self.local.clear()
 
 
-RIGHT = [TasksAndAStream, PollsACounter]
+class OneDictForAll(PubSub):
+    def hand_out(self, product):
+        return product
+
+
+class SkipsRepeatedMessages(PubSub):
+    """To spare the listeners, an id is published at most once a second."""
+
+    published = None
+
+    async def on_change(self, product_id):
+        await self.redis.delete(f"product:{product_id}")
+        if self.published != (now := (product_id, int(time.time()))):
+            self.published = now
+            await self.redis.publish("changed", product_id)
+
+
+class ReconnectsOnce(PubSub):
+    async def keep_listening(self):
+        with suppress(RedisError):
+            await self.listen()
+        await asyncio.sleep(1.5)
+        await self.listen()
+
+
+class DistrustsItsCopiesForGood(PubSub):
+    async def listen(self):
+        try:
+            await super().listen()
+        finally:
+            self.ttl = 0
+
+
+RIGHT = [PubSub, TasksAndAStream, PollsACounter]
 WRONG = [
     ("fresh", TtlsAddUp),
     ("local", KeepsOnlyWhatItLoaded),
     ("local", BlinkOfATtl),
+    ("local", DistrustsItsCopiesForGood),
     ("bounded", Unbounded),
     ("bounded", FullForGood),
     ("told", TellsNobody),
     ("told", BytesForAnId),
     ("told", PublishesFirst),
     ("told", WaitsOutTheTtl),
+    ("told", SkipsRepeatedMessages),
     ("late-reply", KeepsALateReply),
     ("cut-off", ListenerDies),
     ("cut-off", TrustsTheConnection),
+    ("cut-off", ReconnectsOnce),
+    ("own-copy", OneDictForAll),
 ]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from lesson import assert_sliders_work, run_lesson
 
@@ -81,9 +83,11 @@ def test_a_lease_guards_redis_and_a_counter_guards_the_local_cache(lesson):
     assert not stale_workers(simulate(lesson.Sound, lesson.race))
 
 
-@pytest.mark.parametrize("promise", ["told", "late-reply", "cut-off"])
-def test_the_last_class_stands_up_to_the_checker(lesson, promise):
-    assert examine(exercises.find("two-level"), pack(lesson.Sound), only=promise).passed
+def test_the_last_class_stands_up_to_the_checker(lesson):
+    """Its rate limit refuses the 1,100 requests at once with which `bounded` is measured."""
+    exercise = exercises.find("two-level")
+    promises = [promise for promise in exercise.promises if promise.name != "bounded"]
+    assert examine(replace(exercise, promises=promises), pack(lesson.Sound)).passed
 
 
 def test_a_very_hot_key_costs_about_ten_reads_a_second(lesson):

@@ -1,20 +1,31 @@
 """A reader that was overtaken by a change must not put the old product back into the cache."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from random import Random
 
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
+from ..checking.rules import Rule, Violation
+from ..checking.spaces import FaultKind, Space
 from ..scenario import Scenario
-from ..scenario.faults import Ask, Change, ChangeReturns, DatabaseFails, Fault, SlowDatabase, SlowLink
+from ..scenario.faults import Ask, Change, ChangeReturns, DatabaseFails, Fault, Pause, SlowDatabase, SlowLink
 from ..scenario.phases import Burst, Poll, Silence, Traffic
 from ..trace import Trace
-from ._basics import cached, fresh, right
+from ._basics import cached, fresh, heals, right
 from ._changes import asks_after, changes, delayed, expect_current, moments_of_sending
+from ._invalidation import changing, old_answer, old_answers, slow_return
 
 RETURNS = 6.0  # how long on_change may take, which leaves it time to wait out a lock
 AT_ONCE = 1e-5
 READS = 40.0  # when the slow reader comes: whatever start() put into the cache has expired by then
 NEW = 1_001  # not in the catalogue
 CHANGES = ((1, False, "gets a new price"), (1, True, "is deleted"), (NEW, False, "is created"))
+REFILL = 0.5  # seconds
+FAULTS = (generators.KILLS, generators.FAILURES, generators.SLOW_QUERIES, generators.REFUSALS)
+SHORT_FAILURES = FaultKind(
+    generators.FAILURES.words, lambda rng, moment, _: DatabaseFails(at=moment.at, seconds=rng.choice((0.001, 0.06)))
+)
 
 
 def expect_no_old_answer(trial: Trial, trace: Trace) -> None:
@@ -117,6 +128,55 @@ def refills(trial: Trial) -> None:
     expect_no_queries(trace, READS + 0.1, "the traffic began")
 
 
+def _promise_at_stake(trace: Trace, product: int, start: float, end: float) -> str:
+    if rules.faults_during(trace, start, end, SlowLink | Pause):
+        return "slow-command"
+    overtaken = any(query.product == product for query in rules.overlapping(trace.queries, start, end))
+    return "slow-query" if overtaken else "changed"
+
+
+def serves_changes(promise: str) -> Rule:
+    """One rule, whose violations are shared out over three promises by what was slow during the change."""
+
+    def rule(trace: Trace) -> Violation | None:
+        for request, change in old_answers(trace):
+            at_stake = _promise_at_stake(trace, request.product, change.start, change.end)
+            if request.arrived > change.end and at_stake == promise:
+                return old_answer(trace, request, change, "No old answer once on_change has returned.")
+        return None
+
+    return rule
+
+
+def is_refilled(trace: Trace) -> Violation | None:
+    """A query is one too many if the product has been hot for 0.5 s, and was loaded early in that time."""
+    for product, queries in rules.by_product(trace.queries).items():
+        arrivals = [request.arrived for request in trace.requests if request.product == product]
+        setbacks = [(change.start, change.end) for change in rules.changes_of(trace, product)]
+        setbacks += [(query.asked, query.ended) for query in queries if query.failed]
+        for query in queries:
+            since = max((end for start, end in setbacks if start <= query.asked), default=query.asked)
+            if query.request is None or not REFILL < query.asked - since < 5:
+                continue
+            times = [since, *(time for time in arrivals if since < time < query.asked), query.asked]
+            if (
+                all(later - earlier < 0.01 for earlier, later in pairwise(times))
+                and any(since <= other.asked <= query.asked - REFILL / 2 for other in queries)
+                and rules.exists(trace, product, query.asked)
+                and all(isinstance(i.fault, DatabaseFails) for i in rules.faults_during(trace, 0, query.asked))
+            ):
+                expected = f"No more queries from {REFILL:g} s after a change or a failed query."
+                happened = f"Request {query.request} made one {query.asked - since:.2f} s after the last."
+                return Violation(
+                    expected, happened, [other.request for other in queries if other.asked <= query.asked][-4:]
+                )
+    return None
+
+
+def _hot(rng: Random, turn: int) -> Scenario:
+    return Scenario([Poll(0.005, 1.2)], workers=rng.randint(1, 4), query_time=rng.choice((0.005, 0.05)))
+
+
 EXERCISE = Exercise(
     "stale-set",
     "09-two-level",
@@ -124,6 +184,7 @@ EXERCISE = Exercise(
         right(),
         cached(),
         fresh(),
+        heals(),
         Promise(
             "changed",
             "Once on_change has returned, no later request gets the older version.",
@@ -134,6 +195,7 @@ EXERCISE = Exercise(
                 "alone, so leave it out here.",
             ],
             seeds=1,
+            rule=rules.all_of(lambda trace: slow_return(trace, RETURNS), serves_changes("changed")),
         ),
         Promise(
             "slow-query",
@@ -149,6 +211,7 @@ EXERCISE = Exercise(
                 "still holds your token. In on_change: delete(key, lease).",
             ],
             seeds=1,
+            rule=serves_changes("slow-query"),
         ),
         Promise(
             "slow-command",
@@ -162,6 +225,7 @@ EXERCISE = Exercise(
                 "ARGV[2], 'EX', 30) end. In on_change, name both keys in one delete.",
             ],
             seeds=1,
+            rule=serves_changes("slow-command"),
         ),
         Promise(
             "refills",
@@ -174,7 +238,17 @@ EXERCISE = Exercise(
                 "Take the lease with nx=True, and give it up in a `finally`, if it is still yours.",
             ],
             seeds=1,
+            rule=is_refilled,
+            spaces=["hot"],
         ),
     ],
     part=2,
+    spaces=[
+        changing(FAULTS, runs=256),
+        generators.everyday(
+            [*FAULTS, generators.CANCELS, generators.PAUSES, generators.ANNOUNCED_CHANGES, generators.SILENT_CHANGES],
+            runs=64,
+        ),
+        Space("hot", _hot, [generators.ANNOUNCED_CHANGES, SHORT_FAILURES], runs=16, ending=0.7),
+    ],
 )

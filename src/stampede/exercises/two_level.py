@@ -1,30 +1,27 @@
 """A local cache in front of Redis, which every worker keeps up to date."""
 
-from collections import Counter
+from dataclasses import replace
 
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
 from ..scenario.faults import Change, Fault, RedisHangs, RedisRefuses, SlowLink
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic, Warm
 from ..trace import Trace
-from ._basics import cached, fresh, right
+from ._basics import cached, fresh, heals, right
 from ._changes import asks_after, changes, delayed, expect_current, moments_of_sending
+from ._general import own_copy
+from ._invalidation import changing, slow_return
+from ._local_copies import FAULTS, LATE, RUSHES, SOON, serves_changes, stays_local, too_many_commands
 
-SOON = 0.1  # after on_change
-LATE = 5.0  # after on_change, for a worker that was cut off
 RETURNS = 0.5  # how long on_change may take
 ROOM = 1_000
 
 
 def expect_few_commands(trial: Trial, trace: Trace) -> None:
     trial.expect_answers(trace.requests)
-    senders = Counter(command.request for command in trace.commands)
-    trial.expect(
-        len(trace.commands) <= 0.05 * len(trace.requests),
-        f"At most {len(trace.requests) // 20:,} Redis commands for these {len(trace.requests):,} requests.",
-        f"The workers sent {len(trace.commands):,}, of which {senders[None]:,} belonged to no request.",
-        [request for request in trace.requests if request.number in senders][-4:],
-    )
+    if violation := too_many_commands(trace):
+        trial.expect(False, *violation)
 
 
 def local(trial: Trial) -> None:
@@ -122,6 +119,7 @@ EXERCISE = Exercise(
         right(),
         cached(),
         fresh(),
+        heals(),
         Promise(
             "local",
             "Hot products cost at most 5 Redis commands for every 100 requests.",
@@ -133,6 +131,8 @@ EXERCISE = Exercise(
                 "by returning that product if its time has not passed.",
             ],
             seeds=1,
+            rule=stays_local,
+            spaces=["rush"],
         ),
         Promise(
             "bounded",
@@ -157,6 +157,7 @@ EXERCISE = Exercise(
                 "self.local.pop(int(message['data']), None).",
             ],
             seeds=1,
+            rule=rules.all_of(lambda trace: slow_return(trace, RETURNS), serves_changes("told")),
         ),
         Promise(
             "late-reply",
@@ -169,6 +170,7 @@ EXERCISE = Exercise(
                 "Add 1 to self.heard for each message. Note its value before you read Redis, and store the product "
                 "locally only if it is still the same.",
             ],
+            rule=serves_changes("late-reply"),
         ),
         Promise(
             "cut-off",
@@ -183,6 +185,18 @@ EXERCISE = Exercise(
                 "and subscribe inside the try.",
             ],
             seeds=1,
+            rule=serves_changes("cut-off"),
         ),
+        own_copy(),
+    ],
+    spaces=[
+        changing(FAULTS, runs=192),
+        generators.everyday(
+            [*FAULTS, generators.CANCELS, generators.PAUSES, generators.ANNOUNCED_CHANGES, generators.SILENT_CHANGES],
+            query_times=(0.005, 0.05, 0.2),
+            runs=48,
+        ),
+        RUSHES,
+        replace(generators.edited(), runs=12),
     ],
 )
