@@ -1,9 +1,11 @@
 import asyncio
+import copy
 import json
 import pickle
 import time
 from contextlib import suppress
 
+from redis import exceptions
 from redis.exceptions import RedisError
 
 from answers.cache_aside import Plain
@@ -13,7 +15,7 @@ from stampede import Unavailable
 class LocalFirst(Plain):
     """No breaker. A copy is good for 2 s and will do for 5.5 s. Products that have one get more room to query."""
 
-    limit, reserved = 6, 5
+    limit, reserved, size = 6, 5, 5_000
     good, usable, patience = 2, 5.5, 0.025
 
     def __init__(self, redis, db):
@@ -21,6 +23,9 @@ class LocalFirst(Plain):
         self.local, self.running = {}, 0
 
     async def get(self, product_id):
+        return copy.copy(await self.look(product_id))
+
+    async def look(self, product_id):
         product, kept = self.local.get(product_id, (None, -1e9))
         age = time.monotonic() - kept
         if age < self.good:
@@ -31,8 +36,14 @@ class LocalFirst(Plain):
             if age < self.usable:
                 return product
             raise
-        self.local[product_id] = product, time.monotonic()
+        self.keep(product_id, product)
         return product
+
+    def keep(self, product_id, product):
+        self.local.pop(product_id, None)
+        self.local[product_id] = product, time.monotonic()
+        if len(self.local) > self.size:
+            del self.local[next(iter(self.local))]
 
     async def ask(self, command):
         with suppress(RedisError, TimeoutError):
@@ -75,6 +86,8 @@ class HealthCheck:
     async def watch(self):
         while True:
             await asyncio.sleep(2)
+            for key in [key for key, (_, expires) in SPARE.items() if expires < time.time()]:
+                del SPARE[key]
             self.up = await self.send(self.redis.pipeline().ping()) is not None
 
     async def send(self, pipe):
@@ -88,7 +101,7 @@ class HealthCheck:
         key = b"p%x" % product_id
         product, expires = SPARE.get(key, (None, 0))
         if time.time() < expires:
-            return product
+            return copy.copy(product)
         row, left = self.up and await self.send(self.redis.pipeline().get(key).pttl(key)) or (None, 0)
         if row:
             product = pickle.loads(row)
@@ -97,7 +110,7 @@ class HealthCheck:
             product, left = await self.db.fetch(product_id), 30_000
             if self.up:
                 await self.send(self.redis.pipeline().set(key, pickle.dumps(product), px=left))
-        SPARE[key] = product, time.time() + left / 1000
+        SPARE[key] = copy.copy(product), time.time() + left / 1000
         return product
 
     def take_token(self):
@@ -199,12 +212,58 @@ class NeverLooksAgain(HealthCheck):
         pass
 
 
+class ExpectsOnlyBrokenConnections(LocalFirst):
+    async def ask(self, command):
+        with suppress(exceptions.ConnectionError, TimeoutError):
+            return await asyncio.wait_for(command, self.patience)
+
+
+class TrustsAMiss(LocalFirst):
+    """It uses its copies only if the read fails, and a full Redis fails only the writes."""
+
+    async def look(self, product_id):
+        with suppress(RedisError, TimeoutError):
+            if not await asyncio.wait_for(self.redis.exists(f"product:{product_id}"), self.patience):
+                self.local.pop(product_id, None)
+        return await super().look(product_id)
+
+
+class BacksOffWithoutLimit(HealthCheck):
+    async def watch(self):
+        pause = 1
+        while True:
+            await asyncio.sleep(pause)
+            self.up = await self.send(self.redis.pipeline().ping()) is not None
+            pause = 1 if self.up else 2 * pause
+
+
+class FailedQueriesKeepTheirPlace(LocalFirst):
+    async def query(self, product_id):
+        if self.running >= self.limit + self.reserved * (product_id in self.local):
+            raise Unavailable
+        self.running += 1
+        product = await self.db.fetch(product_id)
+        self.running -= 1
+        return product
+
+
+class OneDictForAll(LocalFirst):
+    get = LocalFirst.look
+
+
+class KeepsEveryCopy(LocalFirst):
+    size = 10**9
+
+
 RIGHT = [LocalFirst, HealthCheck]
 WRONG = [
+    ("heals", FailedQueriesKeepTheirPlace),
     ("refused", StraightToTheDatabase),
     ("refused", CatchesTheBuiltin),
     ("hung", NoTimeout),
     ("hung", GenerousTimeout),
+    ("errors", ExpectsOnlyBrokenConnections),
+    ("errors", TrustsAMiss),
     ("mid-request", BareWrite),
     ("mid-request", WriteWithNoTimeout),
     ("short-queue", NoLimit),
@@ -215,4 +274,7 @@ WRONG = [
     ("hot-first", HopesForAPlace),
     ("still-fresh", LongLivedCopies),
     ("resumes", NeverLooksAgain),
+    ("resumes", BacksOffWithoutLimit),
+    ("own-copy", OneDictForAll),
+    ("no-growth", KeepsEveryCopy),
 ]

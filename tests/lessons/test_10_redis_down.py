@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from lesson import assert_sliders_work, run_lesson
 from redis.asyncio import ConnectionPool
@@ -93,9 +95,22 @@ def test_lifting_the_limit_when_redis_returns_brings_the_collapse(lesson):
     assert kept.peak_queue <= 12
 
 
-def test_the_lessons_spares_are_not_enough_for_the_lab(lesson):
-    (verdict,) = examine(exercises.find("redis-down"), pack(lesson.AlwaysLimited), only="hot-first").verdicts
-    assert verdict.status == "failed"
+def test_the_last_class_lacks_only_what_the_lesson_leaves_to_the_lab(lesson):
+    class WithItsClientsTimeout(lesson.AlwaysLimited):
+        async def ask(self, command, *args, **options):
+            async def timed():
+                try:
+                    return await asyncio.wait_for(command(*args, **options), 0.05)
+                except TimeoutError as error:
+                    raise ConnectionError from error
+
+            return await super().ask(timed)
+
+    report = examine(exercises.find("redis-down"), pack(WithItsClientsTimeout))
+    assert {verdict.promise.name for verdict in report.verdicts if verdict.status != "passed"} == {
+        "errors",
+        "hot-first",
+    }
 
 
 def test_in_the_lab_a_lost_delete_brings_the_old_price_back():

@@ -1,21 +1,27 @@
 """The shop stays open while Redis is away, and does not take the database down instead."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
 from ..checking.rules import fate
 from ..scenario import Scenario
-from ..scenario.faults import Change, CommandRuns, Fault, RedisHangs, RedisRefuses
+from ..scenario.faults import Change, CommandRuns, Fault, RedisErrors, RedisHangs, RedisRefuses
 from ..scenario.keys import Keys, Mix
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 from ..trace import Query, Request
-from ._basics import cached, fresh, right
+from . import _outages
+from ._basics import cached, fresh, heals, right
+from ._general import forgets_ids, own_copy
+from ._outages import HOT
 
 Outage = type[RedisRefuses] | type[RedisHangs]
 
 OUTAGES: dict[Outage, str] = {RedisRefuses: "refuses connections", RedisHangs: "hangs"}
-HOT = 20
+ROOM = 5_000
+MISSES = 25  # a second, that each worker must be able to load
 PRODUCTS = 20_000
 OTHERS = range(HOT + 1, PRODUCTS + 1)
 DOWN = 2.0  # when the outage begins
@@ -31,17 +37,8 @@ def expect_hot_served(trial: Trial, requests: Sequence[Request]) -> None:
     for request in requests:
         trial.expect(request.outcome != "wrong", "No wrong answer.", fate(request), [request])
     hot = [request for request in requests if request.product <= HOT]
-    bad = [request for request in hot if request.outcome != "ok" or request.latency > 0.2]
-    if len(bad) > 0.01 * len(hot):
-        typical = bad[len(bad) // 2]
-        alike = [r for r in hot if (r.product, r.worker) == (typical.product, typical.worker)]
-        place = alike.index(typical)
-        trial.expect(
-            False,
-            f"99% of the {len(hot):,} requests for hot products succeed within 200 ms.",
-            f"{len(bad):,} did not, which is {len(bad) / len(hot):.1%}. {fate(typical)}",
-            alike[max(0, place - 3) : place + 2],
-        )
+    if violation := _outages.hot_unserved(hot, 0.01 * len(hot)):
+        trial.expect(False, *violation)
 
 
 def stays_open(kind: Outage, trial: Trial) -> None:
@@ -50,6 +47,20 @@ def stays_open(kind: Outage, trial: Trial) -> None:
         outage(kind, 600, 10, HOT),
     )
     expect_hot_served(trial, trace.between(DOWN).requests)
+
+
+def errors(trial: Trial) -> None:
+    for error in RedisErrors.ERRORS:
+        trace = trial.play(
+            f"{HOT} hot products are cached. From 25 s, Redis answers with {error} errors. Once the products have "
+            "expired, they get 600 requests a second.",
+            Scenario(
+                [Poll(1, 1, HOT), Silence(23), Poll(1, 13, HOT), Traffic(600, 2, HOT)],
+                faults=[RedisErrors(error, at=25)],
+                timeout=2,
+            ),
+        )
+        expect_hot_served(trial, trace.between(25).requests)
 
 
 def mid_request(trial: Trial) -> None:
@@ -144,13 +155,25 @@ def resumes(trial: Trial) -> None:
             )
 
 
+EVERYDAY = generators.everyday(
+    [
+        *_outages.OUTAGES * 3,
+        *(generators.CANCELS, generators.RESTARTS, generators.PAUSES, generators.FAILURES, generators.FLUSHES),
+        generators.SILENT_CHANGES,
+    ],
+    query_times=(0.005, 0.05),
+    runs=96,
+)
+LIGHT = ["everyday", "returns"]
+
 EXERCISE = Exercise(
     "redis-down",
     "10-redis-down",
     [
         right(may_refuse=True),
-        cached(),
+        replace(cached(), rule=_outages.until_an_outage(rules.cached(25))),
         fresh(),
+        heals(may_refuse=True),
         Promise(
             "refused",
             "While Redis refuses for 10 s, 99% of requests for hot products succeed within 200 ms.",
@@ -164,6 +187,8 @@ EXERCISE = Exercise(
                 "Look there when Redis fails.",
             ],
             seeds=1,
+            rule=_outages.stays_open(RedisRefuses),
+            spaces=[*LIGHT, "crowds"],
         ),
         Promise(
             "hung",
@@ -175,6 +200,22 @@ EXERCISE = Exercise(
                 "Send every command inside `async with asyncio.timeout(0.05):`, and catch TimeoutError too.",
             ],
             seeds=1,
+            rule=_outages.stays_open(RedisHangs),
+            spaces=[*LIGHT, "crowds"],
+        ),
+        Promise(
+            "errors",
+            "While Redis answers with errors, 99% of requests for hot products succeed within 200 ms.",
+            errors,
+            [
+                "The connection is sound, and Redis replies at once. What does redis-py raise for such a reply? And "
+                "if only writes fail, does your service know that Redis is of no use?",
+                "Catch RedisError, which covers a ResponseError too. A Redis that is full or read-only still answers "
+                "each GET, with a miss. Use your copy then as well, or every request needs a query.",
+            ],
+            seeds=1,
+            rule=_outages.stays_open(RedisErrors),
+            spaces=[*LIGHT, "crowds"],
         ),
         Promise(
             "mid-request",
@@ -186,6 +227,7 @@ EXERCISE = Exercise(
                 "every command through one method that has both.",
             ],
             seeds=1,
+            rule=_outages.answers_mid_request,
         ),
         Promise(
             "short-queue",
@@ -199,6 +241,8 @@ EXERCISE = Exercise(
                 "Count the running queries. At 10, raise Unavailable. Count down in a `finally`.",
             ],
             seeds=1,
+            rule=_outages.queue_is_short,
+            spaces=["crowds"],
         ),
         Promise(
             "hot-first",
@@ -223,6 +267,8 @@ EXERCISE = Exercise(
                 "time with time.time() before you use it.",
             ],
             seeds=1,
+            rule=rules.fresh(36),
+            spaces=["long outages"],
         ),
         Promise(
             "resumes",
@@ -234,6 +280,19 @@ EXERCISE = Exercise(
                 "normal when one succeeds.",
             ],
             seeds=1,
+            rule=_outages.caching_resumes,
+            spaces=["returns"],
         ),
+        own_copy(),
+        forgets_ids(ROOM, MISSES),
+    ],
+    spaces=[
+        EVERYDAY,
+        _outages.RETURNS,
+        _outages.CROWDS,
+        generators.misses([*_outages.OUTAGES, generators.CANCELS, generators.FAILURES], runs=24),
+        _outages.LONG_OUTAGES,
+        replace(generators.edited(), runs=12),
+        generators.many_ids(ROOM, MISSES),
     ],
 )
