@@ -1,19 +1,25 @@
 import asyncio
+import copy
+import json
 import pickle
 import random
 import time
+import uuid
 from collections import Counter
 from contextlib import suppress
 
 from redis.exceptions import LockError, RedisError
 
-from stampede import Unavailable
+from stampede import DatabaseError, Unavailable
 
 COPIES = {}
 
 
 class Replica:
-    """Each worker warms its own copy of the whole catalogue, in a global. Redis only carries the changes."""
+    """Each worker warms its own copy of the whole catalogue, in a global. Redis only carries the changes.
+
+    That gets through the sale. But once the warm copies have expired, every worker makes a query of its own.
+    """
 
     ttl = (28, 34)
 
@@ -85,7 +91,14 @@ class LockedAndVersioned:
 
     async def start(self):
         self.ids = set(await self.db.ids())
-        self.watcher = asyncio.create_task(self.watch())
+        self.jobs = [asyncio.create_task(job) for job in (self.watch(), self.tidy())]
+
+    async def tidy(self):
+        while True:
+            await asyncio.sleep(60)
+            self.local = {key: entry for key, entry in self.local.items() if time.time() - entry[1] < 5}
+            with suppress(DatabaseError):
+                self.ids.update(await self.db.ids())
 
     async def watch(self):
         while True:
@@ -96,7 +109,10 @@ class LockedAndVersioned:
     async def on_change(self, product_id):
         async with self.redis.pipeline() as pipe:
             pipe.incr(f"version/{product_id}")
-            await (pipe if product_id in self.ids else pipe.sadd("new", product_id)).execute()
+            await self.announce(pipe, product_id).execute()
+
+    def announce(self, pipe, product_id):
+        return pipe.sadd("new", product_id)
 
     async def ask(self, command, *args, **options):
         if time.time() < self.down_until:
@@ -108,6 +124,9 @@ class LockedAndVersioned:
             raise
 
     async def get(self, product_id):
+        return copy.copy(await self.look(product_id))
+
+    async def look(self, product_id):
         if product_id not in self.ids:
             return None
         product, since = self.local.get(product_id, (None, 0))
@@ -155,8 +174,113 @@ class LockedAndVersioned:
         self.running += 1
         try:
             return await self.db.fetch(product_id)
+        except DatabaseError as error:
+            raise Unavailable from error
         finally:
             self.running -= 1
+
+
+class Generations:
+    """One class. A change gives the product a new random key in Redis, and a worker keeps JSON text for 4 s."""
+
+    def __init__(self, redis, db):
+        self.redis, self.db = redis, db
+        self.loads, self.turns, self.rest_until = {}, asyncio.Semaphore(8), 0
+
+    async def start(self):
+        self.ids = set(await self.db.ids())
+        self.jobs = [asyncio.create_task(job) for job in (self.listen(), self.relist())]
+
+    async def relist(self):
+        while True:
+            await asyncio.sleep(45)
+            with suppress(DatabaseError):
+                self.ids.update(await self.db.ids())
+
+    async def listen(self):
+        while True:
+            with suppress(RedisError):
+                async with self.redis.pubsub(ignore_subscribe_messages=True) as inbox:
+                    await inbox.subscribe("news")
+                    async for message in inbox.listen():
+                        self.ids.add(int(message["data"]))
+                        self.loads.pop(int(message["data"]), None)
+            await asyncio.sleep(1)
+
+    async def on_change(self, product_id):
+        await self.redis.set(f"generation:{product_id}", uuid.uuid4().hex, ex=300)
+        await self.redis.publish("news", product_id)
+
+    async def get(self, product_id):
+        if product_id not in self.ids:
+            return None
+        load, began = self.loads.get(product_id, (None, 0))
+        if time.time() > began + 4 or load.done() and not load.result():
+            load, _ = self.loads[product_id] = asyncio.create_task(self.load(product_id)), time.time()
+            self.make_room()
+        if text := await asyncio.shield(load):
+            return json.loads(text)
+        raise Unavailable
+
+    def make_room(self):
+        if len(self.loads) > 2_000:
+            del self.loads[next(iter(self.loads))]
+
+    async def ask(self, command, *args, **options):
+        if time.time() >= self.rest_until:
+            try:
+                return await asyncio.wait_for(command(*args, **options), 0.06) or b""
+            except (RedisError, TimeoutError):
+                self.rest_until = time.time() + 1
+
+    async def load(self, product_id):
+        generation = await self.ask(self.redis.get, f"generation:{product_id}")
+        key = f"row:{product_id}:{generation}"
+        if text := await self.ask(self.redis.get, key):
+            return text
+        with suppress(TimeoutError, DatabaseError):
+            await asyncio.wait_for(self.turns.acquire(), 0.15)
+            try:
+                text = json.dumps(await self.db.fetch(product_id))
+            finally:
+                self.turns.release()
+            if generation is not None:
+                await self.ask(self.redis.set, key, text, px=random.randint(26_000, 31_000))
+            return text
+
+
+class OneDictForAll(LockedAndVersioned):
+    get = LockedAndVersioned.look
+
+
+class AnnouncesOnlyWhatItDoesNotKnow(LockedAndVersioned):
+    """A worker that started while the product was deleted does not know it, and is never told of its return."""
+
+    def announce(self, pipe, product_id):
+        return pipe if product_id in self.ids else super().announce(pipe, product_id)
+
+
+class KeepsEveryLoad(Generations):
+    def make_room(self):
+        pass
+
+
+class ListensOnce(Generations):
+    async def listen(self):
+        async with self.redis.pubsub(ignore_subscribe_messages=True) as inbox:
+            await inbox.subscribe("news")
+            async for message in inbox.listen():
+                self.ids.add(int(message["data"]))
+                self.loads.pop(int(message["data"]), None)
+
+
+class ExpectsOnlyTimeouts(Generations):
+    async def ask(self, command, *args, **options):
+        if time.time() >= self.rest_until:
+            try:
+                return await asyncio.wait_for(command(*args, **options), 0.06) or b""
+            except TimeoutError:
+                self.rest_until = time.time() + 1
 
 
 class NoSharedLoads(Replica):
@@ -235,18 +359,24 @@ class RateLimitAtTheDoor(Replica):
         return await super().get(product_id)
 
 
-RIGHT = [Replica, LockedAndVersioned]
+RIGHT = [Generations, LockedAndVersioned]
 # The promises of one class stand together, since they are judged from one remembered run.
 WRONG = [
+    ("cached", Replica),
     ("hot-key", NoSharedLoads),
     ("unknown-ids", NullCacheOnly),
     ("changes", LoadOutlivesChange),
     ("changes", JoinsAnOldFlight),
     ("changes", NeverLearnsNewIds),
+    ("changes", ListensOnce),
+    ("changes", AnnouncesOnlyWhatItDoesNotKnow),
     ("killed-worker", ThreeMinuteLease),
     ("short-queue", NoLimit),
     ("fast", NoLimit),
     ("few-queries", BusyMeansAbsent),
     ("no-errors", BusyMeansAbsent),
+    ("no-errors", ExpectsOnlyTimeouts),
     ("answered", RateLimitAtTheDoor),
+    ("own-copy", OneDictForAll),
+    ("no-growth", KeepsEveryLoad),
 ]

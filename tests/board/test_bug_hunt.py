@@ -14,8 +14,9 @@ from stampede import (
     SlowDatabase,
     StampedeError,
     hunt,
+    search,
 )
-from stampede.bugs import CASES, suspect
+from stampede.bugs import CASES, suspect, suspect_class
 
 LATER = [Burst(1), Silence(7), Burst(4)]
 # Not the solution's: other scenarios must do as well.
@@ -40,6 +41,20 @@ def test_the_right_fault_exposes_the_bug_and_ordinary_trouble_does_not(name):
     assert hunt(name, EXPOSES[name]).exposed
     assert not hunt(name, Scenario([Burst(20)])).exposed
     assert not hunt(name, Scenario(LATER, faults=[Kill(at=0.5, worker=0)])).exposed
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [("Ant", "heals"), ("Bee", "heals"), ("Cicada", "independent"), ("Dragonfly", "fresh"), ("Earwig", "heals")],
+)
+def test_the_search_finds_the_bug_and_the_twin_keeps_that_rule(name, rule):
+    assert search(suspect_class(name), only=rule).status == "failed"
+    assert search(CASES[name][1], only=rule).passed
+
+
+@pytest.mark.parametrize(("name", "rule"), [("Ant", "own-copy"), ("Dragonfly", "cached"), ("Earwig", "no-herd")])
+def test_a_defence_that_a_suspect_never_claimed_is_missing_in_its_twin_too(name, rule):
+    assert [search(cls, only=rule, runs=0).status for cls in CASES[name][:2]] == ["failed", "failed"]
 
 
 @pytest.mark.parametrize("name", ["Ant", "Bee", "Cicada", "Earwig"])
@@ -75,5 +90,7 @@ def test_the_listing_is_of_the_suspect_alone(name):
 def test_bad_input_is_named():
     with pytest.raises(StampedeError, match="no suspect 'Wasp'"):
         hunt("Wasp", Scenario(LATER))
+    with pytest.raises(StampedeError, match="no suspect 'Base'"):
+        suspect_class("Base")
     with pytest.raises(StampedeError, match="then a scenario"):
         hunt("Ant", LATER)

@@ -74,6 +74,11 @@ def suspect(name: str) -> Listing:
     return Listing(suspects.Base if name == "Base" else _case(name)[0])
 
 
+def suspect_class(name: str) -> type:
+    """A suspect's class, to give to `search` or `simulate`."""
+    return _case(name)[0]
+
+
 def _why_untested(claim: Claim, trace: Trace) -> str:
     """What kept a run from putting the claim to the test, if anything did."""
     for fault in trace.scenario.faults:

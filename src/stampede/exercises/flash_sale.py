@@ -1,17 +1,22 @@
-"""One sale with everything in it. It is played once, and all its promises are judged from that run."""
+"""One sale with everything in it. It is played once for all its promises, and the search adds small scenarios."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from ..checking import rules
 from ..checking.promises import Exercise, Promise, Trial
-from ..checking.rules import fate
+from ..checking.rules import Rule, fate
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
 from ..scenario.keys import Mix, Unknown, Zipf
 from ..scenario.phases import Traffic
 from ..trace import Trace
 from ..trace.problems import plural
-from ._basics import cached, fresh, right
+from ._basics import cached, fresh, heals, right
+from ._general import forgets_ids, own_copy
+from ._outages import until_an_outage
+from ._sale_rules import MISSES, ROOM, SPACES, no_exceptions, serves_changes
 
 PRODUCTS = 500
 KETTLE, DELETED = 1, 9
@@ -79,8 +84,13 @@ STORY = (
 )
 
 
-def _promise(name: str, statement: str, judge: Callable[[Trial, Trace], None], *hints: str) -> Promise:
-    return Promise(name, statement, lambda trial: judge(trial, trial.play(STORY, SALE, shared=True)), hints, 1, "sale")
+def _promise(
+    name: str, statement: str, judge: Callable[[Trial, Trace], None], *hints: str, rule: Rule | None = None
+) -> Promise:
+    def test(trial: Trial) -> None:
+        judge(trial, trial.play(STORY, SALE, shared=True))
+
+    return Promise(name, statement, test, hints, seeds=1, group="sale", rule=rule)
 
 
 def _act(time: float) -> str:
@@ -214,6 +224,7 @@ _PROMISES: Sequence[Promise] = [
         "drop its local copy and its flight, and note the id as known.",
         "Products 301 to 304 change while they are being loaded. A load that began before the change must store "
         "nothing, in Redis or in memory: use lesson 09's leases. Nor may a later request join it and keep the result.",
+        rule=serves_changes,
     ),
     _promise(
         "killed-worker",
@@ -244,6 +255,7 @@ _PROMISES: Sequence[Promise] = [
         "An error from Redis is no reason to fail a request, and a busy database is no reason to answer None.",
         "Treat a Redis error or timeout as a miss when you read, and ignore it when you store. When you cannot "
         "load a product, raise Unavailable.",
+        rule=no_exceptions,
     ),
     _promise(
         "answered",
@@ -266,5 +278,14 @@ _PROMISES: Sequence[Promise] = [
 EXERCISE = Exercise(
     "flash-sale",
     "11-flash-sale",
-    [right(may_refuse=True, products=50), cached(products=50), fresh(products=50), *_PROMISES],
+    [
+        right(may_refuse=True, products=50),
+        replace(cached(products=50), rule=until_an_outage(rules.cached(25))),
+        replace(fresh(products=50), rule=rules.fresh(36, absent=301)),
+        heals(may_refuse=True, products=50),
+        *_PROMISES,
+        own_copy(),
+        forgets_ids(ROOM, MISSES),
+    ],
+    spaces=SPACES,
 )
