@@ -207,8 +207,12 @@ def fresh(seconds: float, *, absent: float | None = None, hot: float | None = No
     return rule
 
 
-def cached(seconds: float) -> Rule:
-    """Counted from the first of the queries that overlap, since that may be the only one to store its row."""
+def cached(seconds: float, *, absent: bool = False) -> Rule:
+    """Counted from the first of the queries that overlap, since that may be the only one to store its row.
+
+    With `absent`, it is about the ids that do not exist, in place of the products.
+    """
+    what = "unknown id" if absent else "product"
 
     def rule(trace: Trace) -> Violation | None:
         announced = [i for i in trace.incidents if isinstance(i.fault, faults.Change) and i.fault.notify]
@@ -224,7 +228,7 @@ def cached(seconds: float) -> Rule:
                     and loader
                     and loader.outcome == "ok"
                     and not load.failed
-                    and exists(trace, product, load.asked)
+                    and exists(trace, product, load.asked) != absent
                     and is_calm(trace, load.asked, query.asked)
                     and not any(
                         change.start <= query.asked and change.end >= load.asked - RECOVERY
@@ -232,10 +236,10 @@ def cached(seconds: float) -> Rule:
                     )
                 ):
                     happened = (
-                        f"Product {product} was loaded on worker {load.worker}, and again "
+                        f"{what.capitalize()} {product} was loaded on worker {load.worker}, and again "
                         f"{query.asked - load.asked:.1f} s later on worker {query.worker}."
                     )
-                    expected = f"At most one query for each product in {seconds:g} s."
+                    expected = f"At most one query for each {what} in {seconds:g} s."
                     return Violation(expected, happened, [load.request, query.request])
                 load, stored = query, query.ended
         return None
