@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+import uuid
 import zlib
 
 from answers.cache_aside import Plain
@@ -9,12 +10,15 @@ from answers.null_cache import ListsTheCatalogue
 ADD_IF_THERE = """
 if redis.call('EXISTS', KEYS[1]) == 1 then
     for _, place in ipairs(ARGV) do redis.call('SETBIT', KEYS[1], place, 1) end
+else
+    redis.call('DEL', KEYS[2])
 end
 """
+STORE_IF_CURRENT = "if redis.call('SREM', KEYS[2], ARGV[1]) == 1 then redis.call('SET', KEYS[1], ARGV[2], 'NX') end"
 
 
 class WholeOrNothing(Plain):
-    """The key exists only when it is complete. It is never rebuilt, which no promise asks for."""
+    """The key exists only when it is complete. Only start() builds it, unless a change or a flush intervenes."""
 
     bits, hashes = 16_000, 3
 
@@ -30,7 +34,8 @@ class WholeOrNothing(Plain):
         return bytes(bitmap)
 
     async def start(self):
-        await self.redis.set("known", await self.bitmap(), nx=True)
+        await self.redis.sadd("builds", build := uuid.uuid4().hex)
+        await self.redis.eval(STORE_IF_CURRENT, 2, "known", "builds", build, await self.bitmap())
 
     async def may_exist(self, product_id):
         bitmap = await self.redis.get("known")
@@ -42,7 +47,7 @@ class WholeOrNothing(Plain):
         return await super().get(product_id) if await self.may_exist(product_id) else None
 
     async def on_change(self, product_id):
-        await self.redis.eval(ADD_IF_THERE, 1, "known", *self.places(product_id))
+        await self.redis.eval(ADD_IF_THERE, 2, "known", "builds", *self.places(product_id))
 
 
 fingerprints = set()
@@ -66,6 +71,17 @@ class InEachWorker(Plain):
 
     async def on_change(self, product_id):
         await self.redis.publish("created", product_id)
+
+
+class NullsBehindIt(WholeOrNothing):
+    async def load(self, product_id):
+        if (product := await super().load(product_id)) is None:
+            await self.redis.set(f"product:{product_id}", "null", ex=300)
+        return product
+
+    async def on_change(self, product_id):
+        await super().on_change(product_id)
+        await self.redis.delete(f"product:{product_id}")
 
 
 class TooSmall(WholeOrNothing):
@@ -159,29 +175,61 @@ class LooksThenAdds(RecreatedByAChange):
             await super().on_change(product_id)
 
 
-class RebuildMissesANewProduct(WholeOrNothing):
+class FirstBuildWins(WholeOrNothing):
+    async def start(self):
+        await self.redis.set("known", await self.bitmap(), nx=True)
+
+
+class LastBuildWins(WholeOrNothing):
+    async def start(self):
+        await self.redis.set("known", await self.bitmap())
+
+
+class DeletedForGood(InEachWorker):
+    deleted = set()
+
+    async def load(self, product_id):
+        if product_id in self.deleted:
+            return None
+        if (product := await super().load(product_id)) is None and zlib.crc32(b"%d" % product_id) in fingerprints:
+            self.deleted.add(product_id)
+        return product
+
+
+class DroppedByADeletion(WholeOrNothing):
+    async def on_change(self, product_id):
+        await super().on_change(product_id)
+        if await self.db.fetch(product_id) is None:
+            await self.redis.delete("known")
+
+
+class RebuildMissesANewProduct(FirstBuildWins):
     async def may_exist(self, product_id):
         if not await self.redis.exists("known"):
             await self.start()
         return await super().may_exist(product_id)
 
 
-RIGHT = [WholeOrNothing, InEachWorker]
+RIGHT = [WholeOrNothing, InEachWorker, NullsBehindIt]
 WRONG = [
     ("filters", TooSmall),
     ("filters", ListsTheCatalogue),
     ("filters", ListsEverySecond),
     ("filters", RangeTest),
     ("filters", DroppedByAChange),
+    ("filters", DroppedByADeletion),
     ("small", SetOfIds),
     ("every-product", SaltedHash),
     ("new-products", SaltedHashMerged),
     ("new-products", TellsNoOtherWorker),
     ("new-products", CachesTheNewProductOnly),
+    ("new-products", DeletedForGood),
     ("lost-filter", TrustsAnEmptyFilter),
     ("lost-filter", RecreatedByAChange),
     ("lost-filter", NewIdsOnlyInRedis),
     ("any-moment", LooksThenReads),
     ("any-moment", LooksThenAdds),
     ("any-moment", RebuildMissesANewProduct),
+    ("any-moment", FirstBuildWins),
+    ("any-moment", LastBuildWins),
 ]

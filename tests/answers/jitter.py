@@ -74,8 +74,24 @@ class OnlyTheFirstTime(Plain):
         return product
 
 
+class JitterInASecondCommand(Jittered):
+    async def store(self, key, value):
+        await self.redis.set(key, value)
+        await self.redis.pexpire(key, self.ttl_ms(key))
+
+
+class AddsToTheLastTtl(Jittered):
+    ttls = {}
+
+    def ttl_ms(self, key):
+        self.ttls[key] = self.ttls.get(key, 30_000) + random.randrange(5_000)
+        return self.ttls[key]
+
+
 RIGHT = [FromTheKey, DeadlinesInTurn]
 WRONG = [
+    ("fresh", JitterInASecondCommand),
+    ("in-range", AddsToTheLastTtl),
     ("in-range", EitherWay),
     ("in-range", ALittleLong),
     ("spread", WholeSeconds),
@@ -83,3 +99,8 @@ WRONG = [
     ("spread", DrawnOnce),
     ("spread-again", OnlyTheFirstTime),
 ]
+HARMLESS = {
+    "ProductService.load: drop the condition of `if product is not None:`": (
+        "It caches None as well, for no longer than a product."
+    ),
+}

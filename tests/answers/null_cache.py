@@ -126,6 +126,30 @@ class FlushesOnAChange(Nulls):
         await self.redis.flushdb()
 
 
+class NullThenItsTtl(Nulls):
+    async def load(self, product_id):
+        if (product := await Plain.load(self, product_id)) is None:
+            await self.redis.set(f"product:{product_id}", "null")
+            await self.redis.expire(f"product:{product_id}", 60)
+        return product
+
+
+class SlowIsAbsent(Nulls):
+    async def fetch(self, product_id):
+        try:
+            return await asyncio.wait_for(self.db.fetch(product_id), 1)
+        except TimeoutError:
+            return None
+
+
+class RemembersThatItAnnounced(Nulls):
+    """It takes a second call for the same product for a duplicate."""
+
+    async def on_change(self, product_id):
+        if await self.redis.sadd("announced", product_id):
+            await super().on_change(product_id)
+
+
 RIGHT = [Nulls, DeadlinesInASortedSet, EmptyValueAndWriteThrough]
 WRONG = [
     ("cached", FlushesOnAChange),
@@ -136,8 +160,22 @@ WRONG = [
     ("remembers", EachWorkerForItself),
     ("only-absence", FailureIsAbsence),
     ("only-absence", CancellationIsAbsence),
+    ("only-absence", SlowIsAbsent),
+    ("forgets", NullThenItsTtl),
     ("forgets", TenMinutes),
     ("forgets", AskingKeepsItAbsent),
+    ("at-once", RemembersThatItAnnounced),
     ("at-once", ForgetsTheWrongKey),
     ("at-once", EachWorkerForItself),
 ]
+HARMLESS = {
+    "ProductService.load: drop nx of `self.redis.set(key, json.dumps(product), ex=ttl, nx=only_if_empty)`": (
+        "It matters only if a query races a creation, which at-once leaves to the lab's debugging task."
+    ),
+    "ProductService.on_change: drop `await self.load(product_id, only_if_empty=False)`": (
+        "The delete keeps at-once. The load is for the race of the lab's debugging task."
+    ),
+    "ProductService.on_change: drop `await self.redis.delete(f'product:{product_id}')`": (
+        "The load overwrites the key. If it fails, on_change raises, and the TTLs still bound the old answer."
+    ),
+}

@@ -87,13 +87,57 @@ class OneTryAroundItAll(InBatches):
             await super().start()
 
 
+class LockWithNoLease(InBatches):
+    async def start(self):
+        async with self.redis.lock("warming"):
+            await super().start()
+
+
+class WaitsForAFlagThatExpires(InBatches):
+    async def start(self):
+        if await self.redis.set("warmer", 1, nx=True):
+            await super().start()
+            await self.redis.set("warm", 1, ex=30)
+        while not await self.redis.exists("warm"):
+            await asyncio.sleep(0.5)
+
+
+class DropsTheLastBatch(Jittered):
+    async def start(self):
+        for batch in zip(*[iter(await self.db.ids())] * 5, strict=False):
+            await asyncio.gather(*map(self.load, batch), return_exceptions=True)
+
+
+class GivesUpOnSlowQueries(Jittered):
+    """A query that nobody waits for still holds its connection."""
+
+    async def start(self):
+        slots = asyncio.Semaphore(5)
+
+        async def warm(product_id):
+            async with slots:
+                await asyncio.wait_for(self.load(product_id), 0.3)
+
+        await asyncio.gather(*map(warm, await self.db.ids()), return_exceptions=True)
+
+
 RIGHT = [OneWorkerOneByOne, SharedQueueWithRetries]
 WRONG = [
     ("ready", InTheBackground),
     ("ready", Dawdles),
+    ("ready", LockWithNoLease),
+    ("ready", WaitsForAFlagThatExpires),
+    ("ready", DropsTheLastBatch),
+    ("gentle", GivesUpOnSlowQueries),
     ("gentle", AllAtOnce),
     ("gentle", PacedByTheClock),
     ("spread", EqualLifetimes),
     ("spread", WrittenTogetherInWholeSeconds),
     ("carries-on", OneTryAroundItAll),
 ]
+HARMLESS = {
+    "ProductService.load: drop the condition of `if product is not None:`": (
+        "It caches None as well, for no longer than a product."
+    ),
+    "WarmService.start: drop `print(f'Product {product_id} stays cold: {error}')`": "Only a log line is lost.",
+}

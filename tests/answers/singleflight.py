@@ -3,6 +3,8 @@ import json
 import pickle
 from collections import Counter
 
+from redis import RedisError
+
 from answers.cache_aside import Plain
 from answers.mutex import LockInTheProcess, Mutex, SharedAndRenewed
 from stampede import DatabaseError, Unavailable
@@ -16,7 +18,8 @@ class Singleflight(Plain):
         self.flights = {}
 
     async def get(self, product_id):
-        return await self.look(product_id) or await self.join(product_id)
+        product = await self.look(product_id) or await self.join(product_id)
+        return product and dict(product)
 
     async def look(self, product_id):
         return json.loads(await self.redis.get(f"product:{product_id}") or "null")
@@ -43,6 +46,8 @@ WAITING = {}
 class AFutureEach(Plain):
     """A global list of futures for each product. The flight does the only read, and a failure is a refusal."""
 
+    failures = DatabaseError, RedisError
+
     async def get(self, product_id):
         if product_id not in WAITING:
             WAITING[product_id] = [asyncio.create_task(self.serve(product_id))]
@@ -57,7 +62,7 @@ class AFutureEach(Plain):
                 row = pickle.dumps(await self.db.fetch(product_id))
                 async with self.redis.pipeline() as pipe:
                     await pipe.hset(f"shop/{product_id}", "row", row).expire(f"shop/{product_id}", 27).execute()
-        except DatabaseError:
+        except self.failures:
             row = None
         for answer in WAITING.pop(product_id)[1:]:
             if not answer.done():
@@ -78,6 +83,17 @@ class LastOneOutCancels(Singleflight):
             if not self.aboard[flight]:
                 del self.aboard[flight]
                 flight.cancel()
+
+
+class FlightsUnderALock(SharedAndRenewed):
+    async def get(self, product_id):
+        product = await super().get(product_id)
+        return product and dict(product)
+
+
+class ShortestDeadline(Singleflight):
+    async def refill(self, product_id):
+        return await asyncio.wait_for(super().refill(product_id), 2)
 
 
 class OneFlightForAll(Singleflight):
@@ -187,7 +203,52 @@ class OneLoadAtATime(Singleflight):
             return await super().refill(product_id)
 
 
-RIGHT = [Singleflight, AFutureEach, LastOneOutCancels, SharedAndRenewed]
+class ExpectsOnlyTheDatabaseToFail(AFutureEach):
+    failures = DatabaseError
+
+
+class OneDictForAll(Singleflight):
+    async def get(self, product_id):
+        return await self.look(product_id) or await self.join(product_id)
+
+
+class KeepsFinishedFlights(NeverLands):
+    def flight(self, product_id):
+        if product_id in self.flights and self.flights[product_id].done():
+            del self.flights[product_id]
+        return super().flight(product_id)
+
+
+class CountsWaitersForEver(Singleflight):
+    waiting = Counter()
+
+    async def join(self, product_id):
+        self.waiting[product_id] += 1
+        try:
+            return await super().join(product_id)
+        finally:
+            self.waiting[product_id] -= 1
+
+
+class EachLoadsWhenTheFirstLeaves(FirstCallerFlies):
+    async def join(self, product_id):
+        try:
+            return await super().join(product_id)
+        except asyncio.CancelledError:
+            if asyncio.current_task().cancelling():
+                raise
+            return await self.load(product_id)
+
+
+class EachRetriesByItself(Singleflight):
+    async def join(self, product_id):
+        try:
+            return await super().join(product_id)
+        except DatabaseError:
+            return await self.load(product_id)
+
+
+RIGHT = [Singleflight, AFutureEach, LastOneOutCancels, FlightsUnderALock, ShortestDeadline]
 WRONG = [
     ("right", OneFlightForAll),
     ("right", WaitersGetNoneOnFailure),
@@ -208,4 +269,18 @@ WRONG = [
     ("shared-failure", ClearedOnlyByThoseWhoStay),
     ("shared-failure", LockInTheProcess),
     ("independent", OneLoadAtATime),
+    ("heals", ExpectsOnlyTheDatabaseToFail),
+    ("no-herd", EachLoadsWhenTheFirstLeaves),
+    ("no-herd", EachRetriesByItself),
+    ("own-copy", OneDictForAll),
+    ("no-growth", KeepsFinishedFlights),
+    ("no-growth", CountsWaitersForEver),
 ]
+HARMLESS = {
+    "ProductService.get: drop part 1 of `await self.look(product_id) or await self.join(product_id)`": (
+        "The flight looks in the cache too, so a hit only costs a task more."
+    ),
+    "ProductService.load: drop the condition of `if product is not None:`": (
+        "The null that it stores is read as a miss, and expires in 30 s."
+    ),
+}

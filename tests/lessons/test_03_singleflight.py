@@ -83,6 +83,10 @@ def test_after_a_crash_both_waits_quietly_and_singleflight_not_at_all(lesson):
     assert flights.p99_ms < 60
 
 
+def test_waiters_share_one_dict_until_each_gets_a_copy(lesson):
+    assert [trace.outcomes["wrong"] for trace in lesson.edited.values()] == [4, 0]
+
+
 @pytest.mark.parametrize(
     ("name", "exercise"), [("Singleflight", "singleflight"), ("Both", "singleflight"), ("Both", "mutex")]
 )

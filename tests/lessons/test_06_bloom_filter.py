@@ -50,10 +50,16 @@ def test_failing_open_lasts_only_until_a_change(lesson):
         assert trace.outcomes["wrong"] > 0.85 * real > 0  # the rest are in the cache
 
 
-def test_the_last_version_is_sound_and_filters_again(lesson):
+def test_the_last_version_filters_again(lesson):
     assert lesson.rebuilt.ok == len(lesson.rebuilt.requests)
     assert sum(query.product not in lesson.ids for query in lesson.rebuilt.between(1.1).queries) < 10
-    assert check("bloom", lesson.Rebuilds).passed
+
+
+def test_the_last_version_fails_the_lab_only_for_the_blind_spot_that_the_lesson_states(lesson):
+    (broken,) = [verdict for verdict in check("bloom", lesson.Rebuilds).verdicts if verdict.status != "passed"]
+    assert broken.promise.name == "any-moment"
+    flushes = [incident.start for incident in broken.trace.incidents if isinstance(incident.fault, Flush)]
+    assert any(listing.asked <= flush <= listing.ended + 0.01 for listing in broken.trace.listings for flush in flushes)
 
 
 def test_the_solution_rebuilds_and_survives_a_second_loss_while_it_does():

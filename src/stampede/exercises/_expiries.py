@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from random import Random
 
 from ..checking.promises import Trial
+from ..checking.spaces import FaultKind, Space
 from ..scenario import Scenario
-from ..scenario.faults import Ask
-from ..scenario.phases import Poll, Silence
+from ..scenario.faults import Ask, Change
+from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Query
 
 WINDOW = 0.1  # seconds; also how closely an expiry is measured
@@ -64,3 +66,15 @@ def expect_spread(trial: Trial, queries: Sequence[Query], products: int, percent
         f"{len(crowd):,} had to be loaded again within the same 100 ms.",
         [query.request for query in crowd],
     )
+
+
+def first_misses(product: int, limit: float, kinds: Sequence[FaultKind], *, runs: int) -> Space:
+    """One fault meets one load. The id then changes without on_change, and is asked for just over `limit` s later."""
+
+    def draw(rng: Random, turn: int) -> Scenario:
+        workers = rng.randint(1, 3)
+        first, last = Burst(rng.randint(1, 2), [product]), Burst(workers, [product])
+        phases: list[Phase] = [Silence(40), first, Silence(20 + limit + 1), last]
+        return Scenario(phases, faults=[Change(product, at=60, notify=False)], workers=workers, products=2)
+
+    return Space("first misses", draw, kinds, runs, variants=15, most_faults=1, ending=limit)

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from random import Random
 
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Change, Fault, Flush
 from ..scenario.keys import Unknown
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 from ..trace import Command
+from . import _absence, _filters
 from ._absence import GRACE, ask_everywhere, expect_changes_return, expect_products, fresh_products
-from ._basics import cached, right
+from ._basics import cached, heals, right
+from ._filters import FAULTS, never_refused
 
 # Every run builds a filter on every worker, so where the catalogue's size does not matter it is small.
 FEW = 24
@@ -140,6 +143,7 @@ EXERCISE = Exercise(
         right(products=FEW),
         cached(products=FEW),
         fresh_products(FEW),
+        heals(products=FEW),
         Promise(
             "filters",
             "With 1,000 products, at most 2% of never-repeated unknown ids reach the database.",
@@ -153,6 +157,7 @@ EXERCISE = Exercise(
                 "seven of the id's bits are set.",
             ],
             seeds=1,
+            rule=_filters.still_filters,
         ),
         Promise(
             "small",
@@ -177,6 +182,7 @@ EXERCISE = Exercise(
                 "counts a byte's bits from the left: position p is 0b1000_0000 >> (p % 8) in byte p // 8.",
             ],
             seeds=1,
+            rule=never_refused("every-product"),
         ),
         Promise(
             "new-products",
@@ -188,6 +194,7 @@ EXERCISE = Exercise(
                 "Keep the one filter in Redis, and set the id's bits in on_change. They must be the positions that "
                 "every other worker computes, which rules out hash() of text. Delete a cached null too.",
             ],
+            rule=rules.all_of(never_refused("new-products"), _absence.changes_return),
         ),
         Promise(
             "lost-filter",
@@ -199,6 +206,7 @@ EXERCISE = Exercise(
                 "EXISTS is not enough: setting one bit in on_change creates the key again, with one product in it.",
                 "Reserve one bit that only a complete build sets. While that bit is 0, let every id through.",
             ],
+            rule=never_refused("lost-filter"),
         ),
         Promise(
             "any-moment",
@@ -208,11 +216,14 @@ EXERCISE = Exercise(
                 "Between any two of your awaits, Redis can be emptied or a product created. What did you learn "
                 "before that moment, and rely on after it?",
                 "Read the mark that says 'complete' in the same command or transaction as the id's bits, and keep "
-                "it in the same key. A rebuild's list of ids is already old when it arrives.",
+                "it in the same key. A build's list of ids is already old when it arrives, after a restart too.",
                 "Read everything with one BITFIELD. Let on_change always set its bits, and merge a rebuild into "
-                "the key with BITOP OR, since SET would wipe those bits out.",
+                "the key with BITOP OR, since SET would wipe those bits out. A flush wipes them out too, so create "
+                "the draft before db.ids and fill it with xx=True: if it is gone by then, nothing is merged.",
             ],
             seeds=1,
+            rule=never_refused("any-moment"),
         ),
     ],
+    spaces=[generators.everyday(FAULTS, runs=32), _absence.lifetimes(FAULTS, silent=0, runs=48), _filters.REBUILDS],
 )

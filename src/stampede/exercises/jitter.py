@@ -1,10 +1,14 @@
 """Products that were loaded together do not expire together."""
 
+from dataclasses import replace
+
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
 from ..scenario.faults import Ask
 from ..scenario.phases import Burst, Phase, Silence
-from ._basics import cached, fresh, right
+from ..trace import Trace
+from ._basics import cached, fresh, heals, right
 from ._expiries import expect_spread, first_of_each, reloads
 
 PRODUCTS = 1_000
@@ -15,6 +19,20 @@ LOAD: list[Phase] = [Silence(40), Burst(PRODUCTS, PRODUCTS)]
 def shop(*phases: Phase) -> Scenario:
     """A pool of 20 would spread the loads over 2.5 s, and with them the expiries."""
     return Scenario(phases, products=PRODUCTS, pool=PRODUCTS)
+
+
+def expires_in_time(trace: Trace) -> rules.Violation | None:
+    """A fault may hold up a write, and so start its TTL late."""
+    queries = rules.by_product(trace.queries)
+    for request in trace.requests:
+        loads = [query for query in queries.get(request.product, ()) if query.asked <= request.ended]
+        if request.version is None or not loads:
+            continue
+        load = max(loads, key=lambda query: query.ended)
+        if (age := request.arrived - load.ended) > 35.05 and rules.is_calm(trace, load.asked, request.ended):
+            happened = f"Product {request.product} was still served from the cache {age:.1f} s after its last load."
+            return rules.Violation("Every product has expired 35 s after its load.", happened, [load.request, request])
+    return None
 
 
 def in_range(trial: Trial) -> None:
@@ -60,6 +78,7 @@ EXERCISE = Exercise(
         right(),
         cached(),
         fresh(),
+        heals(),
         Promise(
             "in-range",
             "1,000 products loaded in one instant each expire 30 to 35 s after their load.",
@@ -70,6 +89,7 @@ EXERCISE = Exercise(
                 "Draw the TTL with random.randint(30_000, 35_000), and pass it as px, which is in milliseconds.",
             ],
             seeds=1,
+            rule=rules.all_of(rules.cached(30), expires_in_time),
         ),
         Promise(
             "spread",
@@ -95,4 +115,5 @@ EXERCISE = Exercise(
             seeds=1,
         ),
     ],
+    spaces=[generators.everyday(runs=64), replace(generators.steady(generators.EVERYDAY, runs=16), variants=2)],
 )

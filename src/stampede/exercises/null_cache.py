@@ -1,19 +1,51 @@
 """Remember that a product does not exist, but only if that is so, and not for long."""
 
+import math
 from dataclasses import replace
 
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
-from ..checking.rules import fate
+from ..checking.rules import Violation, fate
 from ..scenario import Scenario
 from ..scenario.faults import Cancel, Change, DatabaseFails, Fault, QueryStarts
 from ..scenario.phases import Burst, Poll, Silence
-from ..trace import Query
+from ..trace import Query, Trace
 from ..trace.problems import plural
-from ._absence import ask_everywhere, expect_changes_return, expect_products, fresh_products
-from ._basics import ABSENT, cached, right
+from . import _absence
+from ._absence import NULL_AGE, ask_everywhere, expect_changes_return, expect_products, fresh_products
+from ._basics import ABSENT, cached, heals, right
+from ._expiries import first_misses
 
 NEW = 5_000
 CACHED = cached()
+FAULTS = (*generators.EVERYDAY, generators.ANNOUNCED_CHANGES, generators.SILENT_CHANGES)
+
+
+def none_is_from_the_database(trace: Trace) -> Violation | None:
+    """After a fault, None for a product that exists needs an earlier query that found none."""
+    queries = rules.by_product(trace.queries)
+    for request in filter(_absence.got_none, trace.requests):
+        if (request.stale or request.outcome == "wrong") and rules.faults_during(trace, 0, request.ended):
+            earlier = [query for query in queries.get(request.product, ()) if query.asked <= request.ended]
+            if earlier and not trace.listings and not any(_found_none(trace, query) for query in earlier):
+                expected = "The product or an exception, since the database never said that there is no such product."
+                return _absence.denial(trace, request, None)._replace(expected=expected)
+    return None
+
+
+def _found_none(trace: Trace, query: Query) -> bool:
+    """Of a query and a change in the same instant, either may have come first."""
+    tied = any(change.start == query.asked for change in rules.changes_of(trace, query.product))
+    return not query.failed and (tied or not rules.exists(trace, query.product, query.asked))
+
+
+def served_at_once(trace: Trace) -> Violation | None:
+    for request in filter(_absence.got_none, trace.requests):
+        change = _absence.creation(trace, request)
+        announced = change and _absence.is_announced(trace, change, request)
+        if change and announced and not _absence.is_raced(trace, change, request.product):
+            return _absence.denial(trace, request, change)
+    return _absence.changes_return(trace)
 
 
 def cached_despite_a_change(trial: Trial) -> None:
@@ -102,6 +134,7 @@ EXERCISE = Exercise(
         right(),
         replace(CACHED, test=cached_despite_a_change),
         fresh_products(),
+        heals(),
         Promise(
             "remembers",
             "An unknown id, asked again and again on any worker, costs at most one query in 10 s.",
@@ -114,6 +147,7 @@ EXERCISE = Exercise(
                 "Store json.dumps(None) with ex=60. Test `cached is not None` on the bytes, before you decode them.",
             ],
             seeds=1,
+            rule=rules.cached(9.9, absent=True),
         ),
         Promise(
             "only-absence",
@@ -124,6 +158,7 @@ EXERCISE = Exercise(
                 "Look for an except or a finally that stores something, or a null written before the query ends.",
                 "Let the exception out, and write to Redis only after db.fetch has returned.",
             ],
+            rule=none_is_from_the_database,
         ),
         Promise(
             "forgets",
@@ -133,6 +168,7 @@ EXERCISE = Exercise(
                 "How long can your record of an absence live, at the very most?",
                 "Give it a TTL of 10 to 300 s, any jitter included, and do not renew that when the record is read.",
             ],
+            rule=rules.fresh(math.inf, absent=NULL_AGE),
         ),
         Promise(
             "at-once",
@@ -143,6 +179,12 @@ EXERCISE = Exercise(
                 "Keep absences in Redis and nowhere else, and remove the very key that get reads.",
                 "Add `async def on_change(self, product_id)`, and in it await self.redis.delete(key).",
             ],
+            rule=served_at_once,
         ),
+    ],
+    spaces=[
+        generators.everyday(FAULTS, runs=96),
+        _absence.lifetimes(FAULTS, silent=0.2, runs=208),
+        first_misses(NEW, NULL_AGE, FAULTS, runs=96),
     ],
 )

@@ -2,17 +2,20 @@
 
 from typing import Any
 
-from ..checking.promises import Exercise, Promise, Trial
+from ..checking import generators, rules
+from ..checking.promises import Exercise, Promise, Trial, examples
 from ..scenario import Scenario
 from ..scenario.faults import DatabaseFails
 from ..scenario.phases import Burst, Phase, Poll, Silence
-from ..trace import most_at_once
-from ..trace.problems import plural
-from ._basics import cached, fresh, right
-from ._expiries import WINDOW, expect_spread, reloads
+from . import _warming
+from ._basics import cached, fresh, heals, right
+from ._expiries import WINDOW, expect_spread, first_misses, reloads
+from ._warming import PRODUCTS
 
-PRODUCTS = 200
 IDS = range(1_007, 1_007 + 7 * PRODUCTS, 7)  # only db.ids can tell them
+READY = rules.all_of(_warming.starts_in_time, _warming.opens_warm)
+# A warmer may write a batch of rows together, and then a slow query would age the others.
+FAULTS = [kind for kind in (*generators.EVERYDAY, generators.SILENT_CHANGES) if kind is not generators.SLOW_QUERIES]
 
 
 def shop(*phases: Phase, **fields: Any) -> Scenario:
@@ -24,30 +27,14 @@ def ready(trial: Trial) -> None:
         "The shop starts with 200 products. All are asked for as the sale opens, and again until 10 s into it.",
         shop(Burst(PRODUCTS, IDS), Poll(2.45, 9.8, IDS), Silence(0.15), Burst(PRODUCTS, IDS)),
     )
-    took = -trace.setup.start
-    trial.expect(took <= 15, "start() returns within 15 s on every worker.", f"It took {took:.1f} s.", [0])
+    if violation := READY(trace):
+        trial.expect(False, *violation)
     trial.expect_answers(trace.requests)
-    sale = trace.between(end=10)
-    queries = [*sale.queries, *sale.listings]
-    trial.expect(
-        not queries,
-        "No query in the sale's first 10 s.",
-        f"The database got {plural(len(queries), 'query')}.",
-        [query.request for query in queries],
-    )
 
 
-def gentle(trial: Trial) -> None:
-    for query_time in (0.05, 0.2):
-        trace = trial.play(
-            f"The shop starts with 200 products and connections to spare. A query takes {query_time * 1000:.0f} ms.",
-            shop(Burst(1, IDS), Silence(1), pool=1_000, query_time=query_time),
-        )
-        trial.expect_answers(trace.requests)
-        warming = [q for part in (trace.setup, trace) for q in (*part.queries, *part.listings) if q.request is None]
-        for worker in range(trace.scenario.workers):
-            held = most_at_once((query.asked, query.ended) for query in warming if query.worker == worker)
-            trial.expect(held <= 5, "At most 5 queries at once from each worker.", f"Worker {worker} ran {held}.")
+def with_connections_to_spare(query_time: float) -> tuple[str, Scenario]:
+    story = f"The shop starts with 200 products and connections to spare. A query takes {query_time * 1000:.0f} ms."
+    return story, shop(Burst(1, IDS), Silence(1), pool=1_000, query_time=query_time)
 
 
 def spread(trial: Trial) -> None:
@@ -73,13 +60,8 @@ def carries_on(trial: Trial) -> None:
         sale.but(faults=[DatabaseFails(product=unlucky, queries=1, until=0)]),
     )
     trial.expect_answers(trace.requests)
-    cold = [query for query in trace.queries if query.product != unlucky]
-    trial.expect(
-        not cold,
-        "The other 199 products are cached when the sale opens.",
-        f"{len(cold)} of them still had to be loaded.",
-        [query.request for query in cold],
-    )
+    if violation := _warming.carries_on(trace):
+        trial.expect(False, *violation)
 
 
 EXERCISE = Exercise(
@@ -89,6 +71,7 @@ EXERCISE = Exercise(
         right(products=PRODUCTS),
         cached(after=40, products=PRODUCTS),
         fresh(products=PRODUCTS),
+        heals(products=20),
         Promise(
             "ready",
             "With 200 products, start() ends within 15 s, and the sale's first 10 s cost no query.",
@@ -97,14 +80,16 @@ EXERCISE = Exercise(
                 "Traffic waits for start() to return, and for nothing else. Is every product in Redis by then?",
                 "await self.db.ids() lists the products. Load each under the key that get reads, and await the "
                 "loads: a background task is still running when the sale opens.",
-                "The shortest version is: for product_id in await self.db.ids(): await self.load(product_id).",
+                "The shortest version is: for product_id in await self.db.ids(): await self.load(product_id). "
+                "If one worker warms for all, give its lock a lease, and let the others take over when that ends.",
             ],
             seeds=1,
+            rule=READY,
         ),
         Promise(
             "gentle",
             "Warming holds at most 5 connections per worker.",
-            gentle,
+            examples(_warming.gentle, with_connections_to_spare(0.05), with_connections_to_spare(0.2)),
             [
                 "How many of your queries can be running at one moment? Does that change when they get slower?",
                 "gather starts everything at once, and a pause between starts limits the rate but not the number "
@@ -112,6 +97,8 @@ EXERCISE = Exercise(
                 "Make one asyncio.Semaphore(5) in start(), and put each load inside `async with` that semaphore.",
             ],
             seeds=1,
+            rule=_warming.gentle,
+            spaces=["openings", "slow openings", "restarts"],
         ),
         Promise(
             "spread",
@@ -135,7 +122,17 @@ EXERCISE = Exercise(
                 "DatabaseError: pass. The first shopper to ask will load that one.",
             ],
             seeds=1,
+            rule=_warming.carries_on,
+            spaces=["unlucky openings"],
         ),
     ],
     part=2,
+    spaces=[
+        generators.everyday(FAULTS, query_times=(0.005, 0.05), runs=32),
+        first_misses(1, 36, FAULTS, runs=64),
+        _warming.OPENINGS,
+        _warming.UNLUCKY_OPENINGS,
+        _warming.SLOW_OPENINGS,
+        _warming.RESTARTS,
+    ],
 )

@@ -1,22 +1,27 @@
 """The requests of one worker share one load of a product.
 
-All but the first scenario use one worker, so that a service which also takes a lock in Redis is judged fairly.
+A service which also takes a lock in Redis is judged fairly: a request is compared only with its own worker's queries.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 
-from ..checking.promises import Exercise, Promise, Trial
-from ..checking.rules import fate
+from ..checking import generators, rules
+from ..checking.promises import Exercise, Promise, Trial, examples
 from ..scenario import Scenario
-from ..scenario.faults import Ask, Cancel, DatabaseFails, Event, Fault, QueryEnds, QueryStarts, SlowLink
+from ..scenario.faults import Ask, Cancel, DatabaseFails, Event, Fault, Kill, QueryEnds, QueryStarts, SlowLink
 from ..scenario.phases import Burst, Poll, Silence
 from ..trace import Trace
-from ._basics import cached, fresh
+from . import _flights
+from ._basics import cached, fresh, heals
+from ._flights import ALL_ABOARD, PROMPT
+from ._general import ABANDONING, forgets_ids, own_copy
 from ._waiting import each_command, independent, right_for_waiters
 
-PROMPT = 0.02  # seconds from the end of a query to the end of its waiters
-ALL_ABOARD = 0.02  # seconds in which every request of a burst has joined the load
+ROOM = 1_000
+NO_HERD = rules.few_at_once(each_worker=True, under=ABANDONING)
+# Short enough for six workers to take turns under a lock within the shortest deadline that the lab allows.
+QUERY_TIMES = (0.005, 0.05, 0.05, 0.2)
 
 
 def _expect_one_query_each(trial: Trial, trace: Trace, beside: Sequence[int] = ()) -> None:
@@ -24,18 +29,6 @@ def _expect_one_query_each(trial: Trial, trace: Trace, beside: Sequence[int] = (
         loaders = [query.request for query in trace.queries if query.worker == worker]
         happened = f"Worker {worker} made {count} queries."
         trial.expect(count == 1, "At most one query on a worker.", happened, [*beside, *loaders[:4]])
-
-
-def _expect_prompt(trial: Trial, trace: Trace, waiters: int) -> None:
-    """The first `waiters` requests ended with the first query."""
-    last = max(trace.requests[:waiters], key=lambda request: request.ended)
-    for query in trace.queries[:1]:
-        trial.expect(
-            last.ended - query.ended <= PROMPT,
-            f"Every waiter hears within {PROMPT * 1000:.0f} ms of the query's end.",
-            f"Request {last.number} waited for another {(last.ended - query.ended) * 1000:,.0f} ms.",
-            [query.request, last],
-        )
 
 
 def one_per_worker(trial: Trial) -> None:
@@ -69,7 +62,8 @@ def prompt(trial: Trial) -> None:
         Scenario([Poll(0.007, 0.21)], workers=1, query_time=0.33),
     )
     trial.expect_answers(trace.requests)
-    _expect_prompt(trial, trace, 30)
+    if violation := _flights.prompt(trace):
+        trial.expect(False, *violation)
 
 
 def cancel_safe(trial: Trial) -> None:
@@ -104,16 +98,9 @@ def shared_failure(trial: Trial) -> None:
         "Five requests wait on one worker for a query that fails. 30 ms later comes a sixth, and the database is well.",
         Scenario([Burst(5)], faults=faults, workers=1),
     )
-    loaders = [query.request for query in trace.queries]
-    for request in trace.requests[:5]:
-        trial.expect(
-            request.outcome in ("failed", "refused"),
-            "The failed query is the answer for all five, so each of them raises.",
-            fate(request),
-            [*loaders[:1], request],
-        )
-    _expect_prompt(trial, trace, 5)
-    trial.expect_answers(trace.requests[-1:], beside=loaders)
+    if violation := _flights.shared_failure(trace):
+        trial.expect(False, *violation)
+    trial.expect_answers(trace.requests[-1:], beside=[query.request for query in trace.queries])
 
     trace = trial.play(
         "A load's only request is cancelled, and then its query fails. 30 ms later comes another request, and the "
@@ -130,6 +117,7 @@ EXERCISE = Exercise(
         right_for_waiters(),
         cached(),
         fresh(),
+        heals(),
         Promise(
             "one-per-worker",
             "A cold key costs at most one query per worker, even when a miss comes back late.",
@@ -142,6 +130,7 @@ EXERCISE = Exercise(
                 "Let the task do three things in order: GET once more, query only if that misses, and await the "
                 "SET. Take it out of the dict when it is done, and not before.",
             ],
+            rule=rules.all_of(rules.few_at_once(each_worker=True, under=()), _flights.no_late_query),
         ),
         independent(
             "The late requests want other products than the first does. What are they waiting for?",
@@ -157,6 +146,7 @@ EXERCISE = Exercise(
                 "Do not sleep and look again. Any number of requests can await one task, and all of them wake "
                 "with its result as soon as it is done.",
             ],
+            rule=_flights.prompt,
         ),
         Promise(
             "shared-failure",
@@ -169,6 +159,7 @@ EXERCISE = Exercise(
                 "When you create the task: task.add_done_callback(lambda _: self.flights.pop(product_id)).",
             ],
             seeds=1,
+            rule=_flights.shared_failure,
         ),
         Promise(
             "cancel-safe",
@@ -181,6 +172,32 @@ EXERCISE = Exercise(
                 "await asyncio.shield(task). Clear the table from the task's done callback, not in a caller's finally.",
             ],
             seeds=1,
+            rule=_flights.cancel_safe,
         ),
+        Promise(
+            "no-herd",
+            "A load that is killed, cancelled or fails is followed by one query on a worker, and not by a herd.",
+            examples(
+                NO_HERD,
+                (
+                    "Forty requests come at once for a product that is not cached. One loading worker is killed.",
+                    Scenario([Burst(40)], faults=[Kill(at=QueryStarts(1))]),
+                ),
+                (
+                    "Ten such requests come to one worker. The one that began the load is cancelled in mid-query.",
+                    Scenario([Burst(10)], faults=[Cancel(at=QueryStarts(1, delay=0.03))], workers=1),
+                ),
+            ),
+            [
+                "All the waiters learn in the same instant that their load is gone. What does each of them do next?",
+                "A waiter must never query by itself. It raises, or it goes back to the table, where the first to "
+                "come starts a new load and the others join that.",
+            ],
+            seeds=1,
+            rule=NO_HERD,
+        ),
+        own_copy(),
+        forgets_ids(ROOM),
     ],
+    spaces=[generators.everyday(query_times=QUERY_TIMES, runs=192), generators.edited(), generators.many_ids(ROOM)],
 )
