@@ -174,21 +174,25 @@ def edited(crowd: int = 16, query_time: float = 0.05) -> Space:
     return Space("edited", draw, [FAILURES, REFUSALS, CANCELS], runs=24, variants=2, most_faults=1)
 
 
-def many_ids(room: int, rate: float = 200, runs: int = 4) -> Space:
+def many_ids(room: int, rate: float = 200, runs: int = 4, *, again: float = 0) -> Space:
     """One worker meets `room` ids and then 300 more, with a measurement after each lot.
 
-    The runs take it in turns: products, unknown ids, failing queries, and shoppers who give up.
+    The runs take it in turns: products, unknown ids, failing queries, and shoppers who give up. With `again`, each
+    lot is asked for once more, that many seconds later, and in a fifth run only those later queries fail.
     """
     more = 300
 
     def draw(rng: Random, turn: int) -> Scenario:
-        kind, phases, measures = turn % 4, list[Phase](), list[Fault]()
+        kind, phases, events = turn % (5 if again else 4), list[Phase](), list[Fault]()
         for ids in (range(1, room + 1), range(room + 1, room + more + 1)):
             seconds = len(ids) / rate
-            phases += [Poll(seconds, seconds, range(-ids.stop, -ids.start) if kind == 1 else ids), Silence(400)]
-            measures.append(faults.Measure(at=sum(phase.seconds for phase in phases) - 1))
-        shop = Scenario(phases, faults=measures, workers=1, products=room + more, query_time=0.01, pool=100)
-        failing = shop.but(faults=[*measures, faults.DatabaseFails(at=0)])
+            phases.append(lot := Poll(seconds, seconds, range(-ids.stop, -ids.start) if kind == 1 else ids))
+            if kind == 4:
+                events.append(faults.DatabaseFails(at=sum(phase.seconds for phase in phases) + again / 2, seconds=300))
+            phases += [Silence(again), lot, Silence(400)] if again else [Silence(400)]
+            events.append(faults.Measure(at=sum(phase.seconds for phase in phases) - 1))
+        shop = Scenario(phases, faults=events, workers=1, products=room + more, query_time=0.01, pool=100)
+        failing = shop.but(faults=[*events, faults.DatabaseFails(at=0)])
         return failing if kind == 2 else shop.but(timeout=0.006) if kind == 3 else shop
 
     return Space("many ids", draw, runs=runs, exclusive=True)
