@@ -100,6 +100,15 @@ class FreshnessKey(Plain):
         return product
 
 
+class PatientLock(Recipe):
+    """The longest lease that the lab allows, never released, and a refresh with a timeout."""
+
+    async def refresh(self, product_id):
+        if await self.redis.set(f"l/{product_id}", 1, nx=True, ex=5):
+            with contextlib.suppress(DatabaseError, TimeoutError):
+                await asyncio.wait_for(self.load(product_id), 1)
+
+
 class DurationForTimestamp(Recipe):
     async def write(self, product_id, product, seconds):
         await super().write(product_id, product, seconds - time.time())
@@ -188,11 +197,51 @@ class OwnClock(Recipe):
         await self.redis.set(f"p/{product_id}", pickle.dumps(entry), ex=self.hard)
 
 
-RIGHT = [Recipe, FreshnessKey]
+class BacksOffWithoutLimit(Recipe):
+    """Each failure doubles the pause before the next try."""
+
+    async def failed(self, product_id):
+        failures = await self.redis.incr(f"failures/{product_id}")
+        await self.redis.expire(f"failures/{product_id}", 300)
+        await self.redis.set(f"l/{product_id}", 1, ex=2**failures)
+
+
+class FailureCountsAsARefresh(Recipe):
+    async def failed(self, product_id):
+        if entry := await self.read(product_id):
+            entry["until"] = time.time() + 30
+            await self.redis.set(f"p/{product_id}", pickle.dumps(entry), keepttl=True, xx=True)
+
+
+class WaitsForAHungRefresh(Recipe):
+    """The lock has a lease, but the worker's own note that it is refreshing has none."""
+
+    busy = set()
+
+    async def refresh(self, product_id):
+        if product_id not in self.busy:
+            self.busy.add(product_id)
+            try:
+                await super().refresh(product_id)
+            finally:
+                self.busy.discard(product_id)
+
+
+class KeepsItsTasks(Recipe):
+    tasks = {}
+
+    async def begin(self, product_id, entry):
+        self.tasks[product_id] = asyncio.create_task(self.refresh(product_id))
+
+
+RIGHT = [Recipe, FreshnessKey, PatientLock]
 WRONG = [
     ("cached", OwnClock),
     ("cached", DurationForTimestamp),
     ("fresh", KeepsTheDeleted),
+    ("fresh", BacksOffWithoutLimit),
+    ("fresh", FailureCountsAsARefresh),
+    ("fresh", WaitsForAHungRefresh),
     ("no-waiting", RefresherWaits),
     ("no-waiting", RedisExpiresItToo),
     ("one-refresh", NoSecondLook),
@@ -203,4 +252,13 @@ WRONG = [
     ("hard-limit", NeverExpires),
     ("hard-limit", RewritesTheOldValue),
     ("hard-limit", LimitOnlyWhenARefreshFails),
+    ("no-growth", KeepsItsTasks),
 ]
+HARMLESS = {
+    "LogicalExpiry.refresh: drop `with suppress(DatabaseError):`": (
+        "The error ends a task that nobody awaits, so it is only logged."
+    ),
+    "LogicalExpiry.spawn: drop `self.tasks.add(task)`": (
+        "The query or command that a refresh waits for holds on to its task, so it is never collected."
+    ),
+}

@@ -93,6 +93,38 @@ class WithSingleflight(Packed):
         return await asyncio.shield(self.flights[product_id])
 
 
+class DeltaInTheWorker(Packed):
+    """A new process knows nothing of the query's time until it has made one."""
+
+    delta = 0.001
+
+    def early(self, left, delta):
+        return super().early(left, self.delta)
+
+    async def load(self, product_id):
+        began = time.perf_counter()
+        product = await super().load(product_id)
+        self.delta = time.perf_counter() - began
+        return product
+
+
+class RefreshForgetsDelta(Packed):
+    """Only a miss times its query, so the second lifetime ends in a stampede."""
+
+    async def refresh(self, product_id):
+        body = json.dumps(await self.db.fetch(product_id)).encode()
+        await self.redis.set(product_id, struct.pack("dd", time.time() + 30, 0.001) + body, ex=30)
+
+
+class NoTimeToLive(OnePerWorker):
+    """The time inside the value keeps the answers fresh, but nothing removes the key."""
+
+    async def get(self, product_id):
+        product = await super().get(product_id)
+        await self.redis.persist(f"x:{product_id}")
+        return product
+
+
 RIGHT = [Packed, OnePerWorker]
 WRONG = [
     ("cached", DeltaInMilliseconds),
@@ -101,4 +133,18 @@ WRONG = [
     ("ahead", WrongSign),
     ("slow-query", FixedDelta),
     ("slow-query", FarTooEager),
+    ("slow-query", DeltaInTheWorker),
+    ("slow-query", RefreshForgetsDelta),
+    ("no-growth", NoTimeToLive),
 ]
+HARMLESS = {
+    "XFetch.get: drop `with suppress(DatabaseError):`": (
+        "A request whose own query fails gets the error, as in cache-aside. No promise asks for more."
+    ),
+    "XFetch.load: drop the condition of `if product is not None:`": (
+        "It stores null for an unknown id, which is read back as None and expires in 30 s like any value."
+    ),
+    "XFetch.load: split `await self.redis.set(f'product:{product_id}', json.dumps(entry), ex=30)`": (
+        "Missed: a kill between the two leaves a key with no TTL, which is served for as long as an outage lasts."
+    ),
+}

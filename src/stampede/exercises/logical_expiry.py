@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
+from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
 from ..scenario import Scenario
 from ..scenario.faults import (
@@ -18,16 +19,18 @@ from ..scenario.faults import (
 )
 from ..scenario.phases import Poll, Silence, Warm
 from ..trace import Query, Trace
-from ._basics import cached, fresh, right
+from . import _refreshes
+from ._basics import cached, fresh, heals, right
+from ._general import forgets_ids
+from ._refreshes import AT_ONCE, FRESH, GONE_AFTER, REPLACED_WITHIN, SERVED_UNTIL
 
-FRESH = 40
-REPLACED_WITHIN = 6
-SERVED_UNTIL = 240  # seconds after the load
-GONE_AFTER = 300 + FRESH + 5  # the five minutes may count from the load or from the logical expiry
+ROOM = 200
+# Elsewhere requests come at random moments, so a lease of 5 s, a gap and a query can add up to over 6 s.
+HOT_SPACES = ["steady", "long absence"]
 
 
 def _hot(seconds: float, *faults: Fault, every: float = 0.25) -> Scenario:
-    return Scenario([Warm(), Silence(1), Poll(every, seconds)], faults=faults)
+    return Scenario([Warm(), Silence(1), Poll(every, seconds)], faults=list(faults))
 
 
 def _first_refresh(trial: Trial, trace: Trace) -> Query:
@@ -41,7 +44,7 @@ def no_waiting(trial: Trial) -> None:
         "Product 1 is loaded, and then asked for four times a second for 85 s. A query takes 0.5 s.",
         _hot(85).but(query_time=0.5),
     )
-    trial.expect_answers(trace.requests, within=0.1)
+    trial.expect_answers(trace.requests, within=AT_ONCE)
 
 
 def one_refresh(trial: Trial) -> None:
@@ -63,14 +66,7 @@ def _one_refresh(trial: Trial, slow: int) -> None:
     trial.expect_answers(trace.requests)
     _first_refresh(trial, trace)
     for first, second in pairwise(trace.queries):
-        when = "while that query ran" if second.asked < first.ended else "although that query had ended"
-        trial.expect(
-            second.asked - first.asked > 20,
-            "One query for each expiry, over all workers.",
-            f"Worker {first.worker} refreshed the product at {first.asked:.2f} s, and worker {second.worker} did "
-            f"so again at {second.asked:.2f} s, {when}.",
-            [first.request, second.request],
-        )
+        trial.expect(second.asked - first.asked > 20, *_refreshes.twice(first, second))
 
 
 def killed_refresher(trial: Trial) -> None:
@@ -144,10 +140,15 @@ EXERCISE = Exercise(
             statement=f"For a key asked at least once a second, no answer is more than {FRESH} s behind the database.",
             hints=[
                 "Redis no longer removes the old value after 30 s. Does your refresh replace it in every case?",
-                "A refresh may find that the product has been deleted. If it then writes nothing, the old value stays.",
-                "When db.fetch returns None, delete the key.",
+                "A refresh may find that the product has been deleted. If it then writes nothing, the old value stays. "
+                "And if it fails or never ends, when does the next one start?",
+                "When db.fetch returns None, delete the key. When a refresh fails or hangs, let nothing hold up the "
+                "next one for more than 5 s: neither a lock, nor a later expiry, nor a note in the worker's memory.",
             ],
+            rule=rules.fresh(FRESH, hot=1),
+            spaces=HOT_SPACES,
         ),
+        heals(),
         Promise(
             "no-waiting",
             "Once a hot key is loaded, no request waits for the database.",
@@ -159,6 +160,7 @@ EXERCISE = Exercise(
                 "it is done, and return the old product.",
             ],
             seeds=1,
+            rule=_refreshes.no_waiting,
         ),
         Promise(
             "one-refresh",
@@ -172,6 +174,7 @@ EXERCISE = Exercise(
                 "Either read the value again once you hold the lock, or never release the lock and let it expire.",
             ],
             seeds=1,
+            rule=_refreshes.one_refresh,
         ),
         Promise(
             "killed-refresher",
@@ -183,6 +186,8 @@ EXERCISE = Exercise(
                 "logical expiry before the query, move it by no more than that.",
             ],
             seeds=1,
+            rule=_refreshes.replaced,
+            spaces=HOT_SPACES,
         ),
         Promise(
             "serves-stale",
@@ -193,6 +198,7 @@ EXERCISE = Exercise(
                 "Give the key a TTL of 300 s. When a refresh raises DatabaseError, leave the key as it is.",
             ],
             seeds=1,
+            rule=_refreshes.serves_stale,
         ),
         Promise(
             "hard-limit",
@@ -204,6 +210,17 @@ EXERCISE = Exercise(
                 "Writing the old value back starts its TTL again.",
             ],
             seeds=1,
+            rule=_refreshes.hard_limit,
         ),
+        forgets_ids(ROOM),
+    ],
+    spaces=[
+        generators.everyday(query_times=(0.005, 0.05, 0.2, 0.5), runs=64),
+        generators.steady(
+            [*generators.EVERYDAY, generators.FAILURES, *[generators.HUNG_QUERIES] * 3, generators.SILENT_CHANGES],
+            runs=64,
+        ),
+        _refreshes.LONG_ABSENCE,
+        generators.many_ids(ROOM, runs=5, again=FRESH),
     ],
 )
