@@ -110,6 +110,29 @@ class BackgroundProbe(Guarded):
                 self.watcher = None
 
 
+class ThreeProbes(Guarded):
+    """The longest cool-down that the lab allows, a high threshold, and three good probes to close."""
+
+    failures, owed, until, probing = 0, 0, 0, False
+
+    async def fetch(self, product_id):
+        if probe := self.owed > 0:
+            if self.probing or time.monotonic() < self.until:
+                raise Unavailable
+            self.probing = True
+        try:
+            product = await self.db.fetch(product_id)
+        except DatabaseError:
+            self.failures += 1
+            if probe or self.failures >= 40 and not self.owed:
+                self.owed, self.until = 3, time.monotonic() + 5
+            raise
+        finally:
+            self.probing &= not probe
+        self.failures, self.owed = 0, self.owed - probe
+        return product
+
+
 class ShortCoolDown(FailureRate):
     cool_down = 0.2
 
@@ -211,19 +234,77 @@ class NeverForgets(FailureRate):
             super().record(failed)
 
 
-RIGHT = [FailureRate, SharedInRedis, BackgroundProbe]
+class LateFailuresAddUp(FailureRate):
+    """Each query that was under way when it opened adds a cool-down of its own."""
+
+    cool_down = 1.5
+
+    def record(self, failed):
+        self.window.append(failed)
+        if sum(self.window) >= 10:
+            self.opened = time.time() if self.opened is None else self.opened + self.cool_down
+
+
+class KeepsItsCountOnClosing(FailureRate):
+    """The outage's failures are still counted, so the first stray error after it opens the breaker."""
+
+    failures = 0
+
+    def record(self, failed):
+        self.failures += failed
+        if failed and self.failures >= 5:
+            self.opened = time.time()
+        elif not failed and self.failures < 5:
+            self.failures = 0
+
+
+class OpensOnlyOnce(FailureRate):
+    tripped = False
+
+    def record(self, failed):
+        self.window.append(failed)
+        if sum(self.window) >= 10 and not self.tripped:
+            self.opened, self.tripped = time.time(), True
+
+
+class HitsCountAsSuccesses(FailureRate):
+    async def get(self, product_id):
+        product = await super().get(product_id)
+        self.window.append(False)
+        return product
+
+
+RIGHT = [FailureRate, SharedInRedis, BackgroundProbe, ThreeProbes]
 WRONG = [
     ("opens", ShortCoolDown),
     ("opens", RefusesWithNone),
+    ("opens", OpensOnlyOnce),
+    ("opens", HitsCountAsSuccesses),
     ("serves-hits", InFrontOfTheCache),
     ("one-probe", EverybodyProbes),
     ("one-probe", RefusalsClearThePermit),
     ("recovers", DoublesForEver),
     ("recovers", KeepsThePermitAfterSuccess),
+    ("recovers", LateFailuresAddUp),
     ("never-stuck", KeepsThePermitWhenCancelled),
     ("never-stuck", KeepsThePermitWhenNotFound),
     ("no-false-alarm", CountsNotFound),
     ("no-false-alarm", CountsCancellation),
     ("no-false-alarm", OpensAtTheFirstError),
     ("no-false-alarm", NeverForgets),
+    ("no-false-alarm", KeepsItsCountOnClosing),
 ]
+HARMLESS = {
+    "Breaker.attempt: drop part 2 of `self.failures >= 5 or self.open_until is not None`": (
+        "Missed: if a slow query succeeds after the breaker has opened, five probes go out with no cool-down."
+    ),
+    "Breaker.query: drop `async with asyncio.timeout(0.4):`": (
+        "It matters only when the database hangs, and the lab says that no promise asks for that."
+    ),
+    "Breaker.query: unit * 1000 `asyncio.timeout(0.4)`": (
+        "It matters only when the database hangs, and the lab says that no promise asks for that."
+    ),
+    "CacheAside.get: drop the condition of `if product is not None:`": (
+        "It stores null for an unknown id, which is read back as None and expires in 30 s like any value."
+    ),
+}

@@ -2,7 +2,7 @@ import asyncio
 import time
 
 from answers.cache_aside import Plain
-from stampede import Unavailable
+from stampede import DatabaseError, Unavailable
 
 
 class Bucket(Plain):
@@ -50,6 +50,18 @@ class Slots(Plain):
             raise Unavailable
         async with self.slots:
             return await super().load(product_id)
+
+
+class Windows(Plain):
+    """One count for all workers, which starts again every quarter of a second."""
+
+    async def load(self, product_id):
+        key = f"window:{int(4 * time.time())}"
+        if (count := await self.redis.incr(key)) == 1:
+            await self.redis.expire(key, 1)
+        if count > 90:
+            raise Unavailable
+        return await super().load(product_id)
 
 
 class QueuesInTheWorker(Slots):
@@ -106,13 +118,65 @@ class ExceptForFinally(Slots):
         return product
 
 
-RIGHT = [Bucket, SharedFlights]
+class SavesUpTokens(Bucket):
+    def __init__(self, redis, db):
+        super().__init__(redis, db)
+        self.burst = 60 * self.rate
+
+
+class GivesBackTwice(Slots):
+    async def load(self, product_id):
+        try:
+            return await super().load(product_id)
+        except DatabaseError:
+            self.slots.release()
+            raise
+
+
+class GivesBackAfterTheStore(Slots):
+    """Whatever ends the query frees the place, but an error from Redis does not."""
+
+    async def load(self, product_id):
+        if self.slots.locked():
+            raise Unavailable
+        await self.slots.acquire()
+        try:
+            product = await Plain.load(self, product_id)
+        except (DatabaseError, asyncio.CancelledError):
+            self.slots.release()
+            raise
+        self.slots.release()
+        return product
+
+
+class CountsInRedis(Plain):
+    """A dead worker never takes its queries off the count."""
+
+    async def load(self, product_id):
+        try:
+            if await self.redis.incr("running") > 20:
+                raise Unavailable
+            return await super().load(product_id)
+        finally:
+            await self.redis.decr("running")
+
+
+RIGHT = [Bucket, SharedFlights, Windows]
 WRONG = [
     ("at-once", QueuesInTheWorker),
     ("at-once", RefusesAfterAWait),
     ("at-once", RefusesWithNone),
+    ("at-once", SavesUpTokens),
+    ("at-once", GivesBackTwice),
     ("recovers", LimitsHitsToo),
     ("ordinary-day", TooTight),
     ("no-leak", NoFinally),
     ("no-leak", ExceptForFinally),
+    ("no-leak", GivesBackAfterTheStore),
+    ("no-leak", CountsInRedis),
 ]
+HARMLESS = {
+    "CacheAside.get: drop the condition of `if product is not None:`": (
+        "It stores null for an unknown id, which is read back as None and expires in 30 s like any value."
+    ),
+}

@@ -4,6 +4,7 @@ from ..scenario.faults import Cancel
 from ..scenario.phases import Poll
 
 PRODUCTS = 10_000  # enough for no scenario to ask twice
+NO_SUCH_IDS = 10 * PRODUCTS
 
 
 def misses(rate: int, seconds: float, first: int = 1) -> Poll:

@@ -1,31 +1,22 @@
 """Stop asking a database that keeps failing, and find out with one query at a time when it is back."""
 
-from itertools import pairwise
-
+from ..checking import generators
 from ..checking.promises import Exercise, Promise, Trial
 from ..checking.rules import fate
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
 from ..scenario.phases import Phase, Silence, Warm
-from ..trace import Query, Trace
-from ._basics import cached, fresh, right
-from ._misses import PRODUCTS, misses, shoppers_leave
+from ..trace import Trace
+from . import _probes
+from ._basics import cached, fresh, heals, right
+from ._misses import NO_SUCH_IDS, PRODUCTS, misses, shoppers_leave
+from ._probes import AT_ONCE, BACK_WITHIN, OPEN_WITHIN, sent
 
 RATE = 120  # misses a second
-OPEN_WITHIN = 2
-BACK_WITHIN = 6
-AT_ONCE = 0.05
-NO_SUCH_IDS = 10 * PRODUCTS
 
 
 def _shop(phases: list[Phase], *faults: Fault) -> Scenario:
-    return Scenario(phases, faults=faults, products=PRODUCTS)
-
-
-def _sent(trace: Trace, worker: int | None = None) -> list[Query]:
-    """`db.ids` would do as a probe too."""
-    queries = (query for query in (*trace.queries, *trace.listings) if worker in (None, query.worker))
-    return sorted(queries, key=lambda query: query.asked)
+    return Scenario(phases, faults=list(faults), products=PRODUCTS)
 
 
 def _expect_back(trial: Trial, trace: Trace, after: float, beside: int | None = None) -> None:
@@ -48,14 +39,14 @@ def opens(trial: Trial) -> None:
     trial.expect_answers(trace.between(end=down - 0.1).requests)
     late = trace.between(down + OPEN_WITHIN)
     for worker in range(trace.scenario.workers):
-        sent = _sent(late, worker)
+        queries = sent(late, worker)
         trial.expect(
-            len(sent) <= seconds + 1,
+            len(queries) <= seconds + 1,
             f"From {OPEN_WITHIN} s after the first failure, each worker sends at most one query a second.",
-            f"Worker {worker} sent {len(sent)} in {seconds} s.",
-            [query.request for query in sent],
+            f"Worker {worker} sent {len(queries)} in {seconds} s.",
+            [query.request for query in queries],
         )
-    probes = {query.request for query in _sent(late)}
+    probes = {query.request for query in sent(late)}
     for request in late.requests:
         refused = request.outcome == "refused" and request.latency <= AT_ONCE
         trial.expect(
@@ -84,13 +75,8 @@ def one_probe(trial: Trial) -> None:
         _shop([misses(RATE, 10)], DatabaseFails(at=0), SlowDatabase(0.8, at=OPEN_WITHIN)),
     )
     for worker in range(trace.scenario.workers):
-        for first, second in pairwise(_sent(trace.between(OPEN_WITHIN), worker)):
-            trial.expect(
-                second.asked >= first.ended,
-                "A worker sends no query while its probe is running.",
-                f"Worker {worker} sent one at {first.asked:.2f} s and another at {second.asked:.2f} s.",
-                [first.request, second.request],
-            )
+        if violation := _probes.overlap(sent(trace.between(OPEN_WITHIN), worker)):
+            trial.expect(False, *violation)
 
 
 def recovers(trial: Trial) -> None:
@@ -98,7 +84,7 @@ def recovers(trial: Trial) -> None:
     story = f"{RATE // 2} requests a second miss the cache. Every query fails for the first 2 s, and again from 10 s"
     blip = DatabaseFails(at=0, until=2)
     trace = trial.play(f"{story} on.", _shop([misses(RATE // 2, 35)], blip, DatabaseFails(at=10)))
-    back = max([12, *(query.asked + 0.01 for query in _sent(trace))])
+    back = max([12, *(round(query.asked + 0.01, 3) for query in sent(trace))])
     trace = trial.play(
         f"{story} to {back:.2f} s.",
         _shop([misses(RATE // 2, int(back) + BACK_WITHIN + 2)], blip, DatabaseFails(at=10, until=back)),
@@ -111,8 +97,8 @@ def never_stuck(trial: Trial) -> None:
     story = f"{RATE // 2} requests a second miss the cache, and every query fails for the first 3 s."
     outage = DatabaseFails(at=0, until=3)
     trace = trial.play(story, _shop([misses(RATE // 2, 3 + BACK_WITHIN)], outage))
-    if probe := next((query for query in _sent(trace.between(3)) if query.request is not None), None):
-        left = probe.asked + 0.01
+    if probe := next((query for query in sent(trace.between(3)) if query.request is not None), None):
+        left = round(probe.asked + 0.01, 3)
         trace = trial.play(
             f"{story} The shopper whose query is the first after that leaves, at {left:.2f} s.",
             _shop([misses(RATE // 2, int(left) + BACK_WITHIN + 2)], outage, Cancel(request=probe.request, at=left)),
@@ -160,6 +146,7 @@ EXERCISE = Exercise(
         right(),
         cached(),
         fresh(),
+        heals(may_refuse=True),
         Promise(
             "opens",
             f"Within {OPEN_WITHIN} s of an outage, each worker is down to one query a second and refuses other misses.",
@@ -171,6 +158,8 @@ EXERCISE = Exercise(
                 "passed, raise Unavailable without a query or a sleep. A failed probe starts the cool-down again.",
             ],
             seeds=1,
+            rule=_probes.opens,
+            spaces=["outages"],
         ),
         Promise(
             "serves-hits",
@@ -181,6 +170,7 @@ EXERCISE = Exercise(
                 "Read the cache first, and ask the breaker only on a miss. A hit tells it nothing about the database.",
             ],
             seeds=1,
+            rule=_probes.serves_hits,
         ),
         Promise(
             "one-probe",
@@ -192,6 +182,8 @@ EXERCISE = Exercise(
                 "Only the probe may clear that flag. Does a request that is refused pass through the same finally?",
             ],
             seeds=1,
+            rule=_probes.one_probe,
+            spaces=["outages"],
         ),
         Promise(
             "recovers",
@@ -203,6 +195,8 @@ EXERCISE = Exercise(
                 "everything back as it was at the start.",
             ],
             seeds=1,
+            rule=_probes.back(after_odd_probe=False),
+            spaces=["outages"],
         ),
         Promise(
             "never-stuck",
@@ -213,6 +207,8 @@ EXERCISE = Exercise(
                 "CancelledError is not an Exception. Clear the flag in a finally, and only if this request set it.",
             ],
             seeds=1,
+            rule=_probes.back(after_odd_probe=True),
+            spaces=["outages"],
         ),
         Promise(
             "no-false-alarm",
@@ -224,6 +220,10 @@ EXERCISE = Exercise(
                 "Open only after several failures in a row, and set the count back to 0 after every success.",
             ],
             seeds=1,
+            rule=_probes.no_false_alarm,
+            spaces=["outages"],
         ),
     ],
+    # The lab's own `query` gives up after 0.4 s.
+    spaces=[generators.everyday(query_times=(0.005, 0.05, 0.2), runs=48), _probes.OUTAGES],
 )
