@@ -89,8 +89,12 @@ class OneTryAroundItAll(InBatches):
 
 class LockWithNoLease(InBatches):
     async def start(self):
-        async with self.redis.lock("warming"):
+        while not await self.redis.set("warming", 1, nx=True):
+            await asyncio.sleep(0.5)
+        try:
             await super().start()
+        finally:
+            await self.redis.delete("warming")
 
 
 class WaitsForAFlagThatExpires(InBatches):

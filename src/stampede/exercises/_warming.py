@@ -69,6 +69,8 @@ def carries_on(trace: Trace) -> Violation | None:
 
 def gentle(trace: Trace) -> Violation | None:
     """Each process is counted by itself, since the queries of one that has died run on."""
+    if len(trace.scenario.ids) > PRODUCTS:
+        return None  # more than the lab asks anybody to warm
     if any(problem.kind == "restart" for problem in trace.problems):
         return None  # a start() raised, and the trace does not say when the next process took over
     processes = defaultdict(list)
