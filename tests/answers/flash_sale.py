@@ -265,6 +265,11 @@ class KeepsEveryLoad(Generations):
         pass
 
 
+class NeverListsAgain(Generations):
+    async def relist(self):
+        pass
+
+
 class ListensOnce(Generations):
     async def listen(self):
         async with self.redis.pubsub(ignore_subscribe_messages=True) as inbox:
@@ -363,6 +368,7 @@ RIGHT = [Generations, LockedAndVersioned]
 # The promises of one class stand together, since they are judged from one remembered run.
 WRONG = [
     ("cached", Replica),
+    ("fresh", NeverListsAgain),
     ("hot-key", NoSharedLoads),
     ("unknown-ids", NullCacheOnly),
     ("changes", LoadOutlivesChange),
@@ -380,3 +386,49 @@ WRONG = [
     ("own-copy", OneDictForAll),
     ("no-growth", KeepsEveryLoad),
 ]
+
+HARMLESS = {
+    "Guard.__call__: drop `if time.monotonic() < self.retry_at:`": (
+        "A weaker breaker: more requests wait out the timeout, which the limit on latency allows."
+    ),
+    "Guard.__call__: drop `self.retry_at = time.monotonic() + self.rest`": (
+        "A weaker breaker: more requests wait out the timeout, which the limit on latency allows."
+    ),
+    "Limit.__call__: unit / 1000 `asyncio.timeout(self.patience)`": (
+        "A load is refused at once if there is no place, and enough requests are still answered."
+    ),
+    "LocalCache.__call__: drop `self.entries.move_to_end(product_id)`": (
+        "The oldest entry goes in place of the least used, which costs a hot product one more read."
+    ),
+    "ProductService.on_change: drop `async with asyncio.timeout(1):`": (
+        "on_change waits until Redis wakes, and the lab sets it no time limit."
+    ),
+    "ProductService.on_change: drop `self.changed(product_id)`": "The worker hears its own message a moment later.",
+    "ProductService.on_change: unit * 1000 `asyncio.timeout(1)`": (
+        "on_change waits until Redis wakes, and the lab sets it no time limit."
+    ),
+    "ProductService.relist: drop `await asyncio.sleep(30)`": (
+        "The ids are listed far more often, a cost that no promise counts."
+    ),
+    "ProductService.relist: unit / 1000 `asyncio.sleep(30)`": (
+        "The ids are listed far more often, a cost that no promise counts."
+    ),
+    "SharedCache.__call__: drop part 1 of `await self.guard(self.redis.get, key) or await self.take_lease(key)`": (
+        "SET with NX and GET reads the key as well."
+    ),
+    "Singleflight.land: drop `flight.exception()`": "Only what asyncio logs about a failed flight changes.",
+    "Singleflight.land: drop `if not flight.cancelled():`": "Only what asyncio logs about a failed flight changes.",
+    "Singleflight.land: drop the condition of `if not flight.cancelled():`": (
+        "Only what asyncio logs about a failed flight changes."
+    ),
+    "Singleflight.land: drop the condition of `if self.flights.get(product_id) is flight:`": (
+        "An old flight may remove its successor's entry, which costs one more load, or log a KeyError."
+    ),
+    "Singleflight.land: flip `if not flight.cancelled():`": "Only what asyncio logs about a failed flight changes.",
+    "keep_running.keep_running: drop `await asyncio.sleep(0.5)`": (
+        "A job is tried again without a pause, a cost that no promise is about."
+    ),
+    "keep_running.keep_running: unit / 1000 `asyncio.sleep(0.5)`": (
+        "A job is tried again without a pause, a cost that no promise is about."
+    ),
+}

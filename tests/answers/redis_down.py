@@ -278,3 +278,27 @@ WRONG = [
     ("own-copy", OneDictForAll),
     ("no-growth", KeepsEveryCopy),
 ]
+
+HARMLESS = {
+    "ProductService.ask: drop `if self.failures >= 3:`": (
+        "A weaker breaker: more requests wait out the timeout, which the limit on latency allows."
+    ),
+    "ProductService.ask: drop `if time.monotonic() < self.probe_at:`": (
+        "A weaker breaker: more requests wait out the timeout, which the limit on latency allows."
+    ),
+    "ProductService.ask: drop `self.probe_at = time.monotonic() + 1`": (
+        "A weaker breaker: more requests wait out the timeout, which the limit on latency allows."
+    ),
+    "ProductService.get: drop `asyncio.shield(self.flights[product_id])`": (
+        "Missed: a shopper who leaves fails the others in that flight, and a cancellation excuses 6 s."
+    ),
+    "ProductService.get: drop part 2 of `self.failures or not self.stored`": (
+        "Under a full Redis, shared flights still serve the hot products, with queries that no promise counts."
+    ),
+    "ProductService.get: drop part 2 of `time.time() < expires and (self.failures or not self.stored)`": (
+        "A spare also answers after a flush, and is still within its 30 s."
+    ),
+    "ProductService.keep: drop `self.copies.move_to_end(product_id)`": (
+        "Spares go in the order of their first use. A hot one that is pushed out costs a read or a query."
+    ),
+}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..checking import rules
-from ..checking.promises import Exercise, Promise, Trial
+from ..checking.promises import Exercise, Promise, Trial, examples
 from ..checking.rules import Rule, fate
 from ..scenario import Scenario
 from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
 from ..scenario.keys import Mix, Unknown, Zipf
-from ..scenario.phases import Traffic
+from ..scenario.phases import Burst, Silence, Traffic
 from ..trace import Trace
 from ..trace.problems import plural
 from ._basics import cached, fresh, heals, right
@@ -275,13 +275,27 @@ _PROMISES: Sequence[Promise] = [
     ),
 ]
 
+
+def _fresh() -> Promise:
+    """A product that is created unannounced has five minutes to appear, which is longer than most generated runs."""
+    usual, rule = fresh(products=50), rules.fresh(36, absent=301)
+    story = f"Product {NEW} is created, and your service is not told. Five minutes later each worker is asked for it."
+    created = Scenario([Silence(310), Burst(4, [NEW])], faults=[Change(NEW, at=1, notify=False)], products=50)
+
+    def test(trial: Trial) -> None:
+        usual.test(trial)
+        examples(rule, (story, created))(trial)
+
+    return replace(usual, test=test, rule=rule)
+
+
 EXERCISE = Exercise(
     "flash-sale",
     "11-flash-sale",
     [
         right(may_refuse=True, products=50),
         replace(cached(products=50), rule=until_an_outage(rules.cached(25))),
-        replace(fresh(products=50), rule=rules.fresh(36, absent=301)),
+        _fresh(),
         heals(may_refuse=True, products=50),
         *_PROMISES,
         own_copy(),
