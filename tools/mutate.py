@@ -21,7 +21,7 @@ from tabulate import tabulate
 from stampede import exercises
 from stampede.checking.checker import examine
 from stampede.checking.promises import Exercise
-from stampede.errors import StampedeError
+from stampede.errors import ServiceError
 from stampede.grading.solutions import answer_cells, define, solution
 from stampede.service.packing import pack
 
@@ -140,7 +140,7 @@ def survives(exercise: Exercise, cells: list[str]) -> bool:
 
     try:
         return examine(exercise, pack(define(exercise.name, cells)), found=found).passed
-    except (Caught, StampedeError):
+    except (Caught, ServiceError):
         return False
 
 

@@ -210,8 +210,26 @@ class RebuildMissesANewProduct(FirstBuildWins):
         return await super().may_exist(product_id)
 
 
+class ClearsADeletedProduct(WholeOrNothing):
+    async def on_change(self, product_id):
+        if await self.db.fetch(product_id):
+            await super().on_change(product_id)
+        elif await self.redis.exists("known"):
+            for place in self.places(product_id):
+                await self.redis.setbit("known", place, 0)
+
+
+class EveryRequestRebuilds(WholeOrNothing):
+    async def may_exist(self, product_id):
+        if not await self.redis.exists("known"):
+            await self.start()
+        return await super().may_exist(product_id)
+
+
 RIGHT = [WholeOrNothing, InEachWorker, NullsBehindIt]
 WRONG = [
+    ("every-product", ClearsADeletedProduct),
+    ("filters", EveryRequestRebuilds),
     ("filters", TooSmall),
     ("filters", ListsTheCatalogue),
     ("filters", ListsEverySecond),
@@ -233,3 +251,21 @@ WRONG = [
     ("any-moment", FirstBuildWins),
     ("any-moment", LastBuildWins),
 ]
+HARMLESS = {
+    "ProductService.build: drop ex of `self.redis.set(draft, b'', ex=60)`": (
+        "Only a build that dies leaves its draft behind, and that is one empty key."
+    ),
+    "ProductService.build: split `await self.redis.set(draft, b'', ex=60)`": (
+        "Only a build that dies between the two leaves its draft behind, and that is one empty key."
+    ),
+    "ProductService.may_exist: drop `if not ready and (self.rebuilding is None or self.rebuilding.done()):`": (
+        "A lost filter lets every id through until a restart. The lab allows that, and refuses no product."
+    ),
+    "ProductService.may_exist: drop `self.rebuilding = asyncio.create_task(self.build())`": (
+        "A lost filter lets every id through until a restart. The lab allows that, and refuses no product."
+    ),
+    "ProductService.may_exist: drop part 2 of `self.rebuilding is None or self.rebuilding.done()`": (
+        "A worker rebuilds a lost filter only once, and the lab asks for no rebuild at all."
+    ),
+    "ProductService.start: drop `await self.build()`": "The first miss builds the filter, and only a few ids get by.",
+}

@@ -298,6 +298,15 @@ class KeepsALockForEachId(Mutex):
             return await super().hold(product_id, lock, token)
 
 
+class MendsALockWithNoLease(Mutex):
+    """A lock that was freed between its two commands looks like one that has no lease."""
+
+    async def acquire(self, lock, token):
+        if not (taken := await super().acquire(lock, token)) and await self.redis.ttl(lock) < 0:
+            await self.redis.set(lock, "mended", ex=4)
+        return taken
+
+
 RIGHT = [Mutex, LibraryLock, OneKeyAndWatch, SharedAndRenewed, WokenByMessage]
 WRONG = [
     ("right", LooksOnceMore),
@@ -322,5 +331,6 @@ WRONG = [
     ("calm-waiters", Spins),
     ("no-herd", LoadsWhenOutOfPatience),
     ("heals", RenewsFromAShield),
+    ("lets-go", MendsALockWithNoLease),
     ("no-growth", KeepsALockForEachId),
 ]

@@ -255,8 +255,19 @@ class KeepsEveryCopy(LocalFirst):
     size = 10**9
 
 
+class SharesWithNoShield(LocalFirst):
+    flights = {}
+
+    async def read(self, product_id):
+        if product_id not in self.flights:
+            self.flights[product_id] = asyncio.create_task(super().read(product_id))
+            self.flights[product_id].add_done_callback(lambda _: self.flights.pop(product_id))
+        return await self.flights[product_id]
+
+
 RIGHT = [LocalFirst, HealthCheck]
 WRONG = [
+    ("cancel-safe", SharesWithNoShield),
     ("heals", FailedQueriesKeepTheirPlace),
     ("refused", StraightToTheDatabase),
     ("refused", CatchesTheBuiltin),
@@ -288,9 +299,6 @@ HARMLESS = {
     ),
     "ProductService.ask: drop `self.probe_at = time.monotonic() + 1`": (
         "A weaker breaker: more requests wait out the timeout, which the limit on latency allows."
-    ),
-    "ProductService.get: drop `asyncio.shield(self.flights[product_id])`": (
-        "Missed: a shopper who leaves fails the others in that flight, and a cancellation excuses 6 s."
     ),
     "ProductService.get: drop part 2 of `self.failures or not self.stored`": (
         "Under a full Redis, shared flights still serve the hot products, with queries that no promise counts."

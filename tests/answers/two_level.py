@@ -252,8 +252,23 @@ class DistrustsItsCopiesForGood(PubSub):
             self.ttl = 0
 
 
+class TtlsJustAddUp(PubSub):
+    ttl = 4
+
+    async def store(self, key, value):
+        await self.redis.set(key, value, ex=34)
+
+
+class NeedsRedisToStart(PubSub):
+    async def keep_listening(self):
+        await self.redis.ping()
+        await super().keep_listening()
+
+
 RIGHT = [PubSub, TasksAndAStream, PollsACounter]
 WRONG = [
+    ("fresh", TtlsJustAddUp),
+    ("cut-off", NeedsRedisToStart),
     ("fresh", TtlsAddUp),
     ("local", KeepsOnlyWhatItLoaded),
     ("local", BlinkOfATtl),

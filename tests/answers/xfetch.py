@@ -144,7 +144,4 @@ HARMLESS = {
     "XFetch.load: drop the condition of `if product is not None:`": (
         "It stores null for an unknown id, which is read back as None and expires in 30 s like any value."
     ),
-    "XFetch.load: split `await self.redis.set(f'product:{product_id}', json.dumps(entry), ex=30)`": (
-        "Missed: a kill between the two leaves a key with no TTL, which is served for as long as an outage lasts."
-    ),
 }

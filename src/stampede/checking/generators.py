@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from ..scenario import Scenario, faults
-from ..scenario.faults import Change, Fault
+from ..scenario.faults import Cancel, Change, CommandRuns, Fault, QueryStarts
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 from ..trace import Trace
 from .rules import RECOVERY, exists
@@ -53,6 +53,22 @@ def _failure(rng: Random, moment: Moment, trace: Trace) -> Fault:
     return faults.DatabaseFails(at=moment.at, seconds=length(rng), queries=rng.choice((None, None, 1, 3)))
 
 
+def _slow_queries(
+    times: Sequence[float], spells: Sequence[float], rng: Random, moment: Moment, trace: Trace
+) -> Fault | None:
+    """From the start of a query near the moment, since between queries it would slow none."""
+    near = [
+        q
+        for q in trace.queries
+        if q.request is not None and q.started is not None and abs(q.started - moment.time) <= 1
+    ]
+    if not near:
+        return None
+    query = min(near, key=lambda query: abs((query.started or 0) - moment.time))
+    n = sum(other.request == query.request and other.asked <= query.asked for other in trace.queries)
+    return faults.SlowDatabase(rng.choice(times), at=QueryStarts(n, request=query.request), seconds=rng.choice(spells))
+
+
 def _change(notify: bool, creates: bool, rng: Random, moment: Moment, trace: Trace) -> Fault | None:
     """Without `creates`, a product is deleted only by its last change, since a later one would create it again."""
     changes = [f for f in trace.scenario.faults if isinstance(f, Change) and f.product == moment.product]
@@ -68,11 +84,8 @@ KILLS = FaultKind("killed workers", _kill)
 RESTARTS = FaultKind("restarted workers", _restart)
 PAUSES = FaultKind("paused workers", lambda rng, m, _: faults.Pause(at=m.at, seconds=length(rng), worker=m.worker))
 FAILURES = FaultKind("failing queries", _failure)
-SLOW_QUERIES = FaultKind(
-    "slow queries",
-    lambda rng, m, _: faults.SlowDatabase(rng.choice((0.5, 1.5, 4)), at=m.at, seconds=rng.choice((0.001, 2))),
-)
-HUNG_QUERIES = FaultKind("queries that hang", lambda rng, m, _: faults.SlowDatabase(600, at=m.at, seconds=0.001))
+SLOW_QUERIES = FaultKind("slow queries", partial(_slow_queries, (0.5, 1.5, 4), (0.001, 2)))
+HUNG_QUERIES = FaultKind("queries that hang", partial(_slow_queries, (600,), (0.001,)))
 FLUSHES = FaultKind("a flushed Redis", lambda rng, m, _: faults.Flush(at=m.at))
 SLOW_LINKS = FaultKind("a slow link to Redis", _slow_link)
 REFUSALS = FaultKind("a Redis that refuses connections", partial(_outage, faults.RedisRefuses))
@@ -162,6 +175,28 @@ def misses(kinds: Sequence[FaultKind], *, runs: int = 64) -> Space:
     return Space("misses", draw, kinds, runs, most_faults=2, ending=20)
 
 
+def ageing(limit: float = 36) -> Space:
+    """A product changes just after its load. Workers first ask for it at different ages, and all again at the limit.
+
+    So each layer of a cache gets to copy it from the one behind at the worst moment.
+    """
+
+    def draw(rng: Random, turn: int) -> Scenario:
+        workers, step = 7, (limit - 24) / 6
+        first = round(24 + step * (turn % 4 + rng.random()) / 4, 2)
+        later = [phase for worker in range(1, workers) for phase in (Burst(1, worker=worker), Silence(step))]
+        phases = [
+            Burst(1),
+            Silence(first),
+            *later[:-1],
+            Silence(round(limit + 0.3 - first - 5 * step, 2)),
+            Burst(workers),
+        ]
+        return Scenario(phases, faults=[Change(1, at=0.1, notify=False)], workers=workers, products=CATALOGUE)
+
+    return Space("ageing", draw, runs=4)
+
+
 def edited(crowd: int = 16, query_time: float = 0.05) -> Space:
     """Ordinary traffic from callers who change the dicts that they are given."""
 
@@ -174,25 +209,31 @@ def edited(crowd: int = 16, query_time: float = 0.05) -> Space:
     return Space("edited", draw, [FAILURES, REFUSALS, CANCELS], runs=24, variants=2, most_faults=1)
 
 
-def many_ids(room: int, rate: float = 200, runs: int = 4, *, again: float = 0) -> Space:
+def many_ids(room: int, rate: float = 200, *, again: float = 0) -> Space:
     """One worker meets `room` ids and then 300 more, with a measurement after each lot.
 
-    The runs take it in turns: products, unknown ids, failing queries, and shoppers who give up. With `again`, each
-    lot is asked for once more, that many seconds later, and in a fifth run only those later queries fail.
+    The rounds take it in turns: unknown ids, failing queries, and shoppers who leave at one step or another. With
+    `again`, each lot is asked for once more, that many seconds later, and in a fourth round only those queries fail.
+    Round -1 has ordinary products and no fault.
     """
-    more = 300
+    more, kinds = 300, ["unknown", "failing", "leaving", "failing later"][: 4 if again else 3]
 
     def draw(rng: Random, turn: int) -> Scenario:
-        kind, phases, events = turn % (5 if again else 4), list[Phase](), list[Fault]()
+        kind, phases, events = kinds[turn % len(kinds)] if turn >= 0 else "", list[Phase](), list[Fault]()
         for ids in (range(1, room + 1), range(room + 1, room + more + 1)):
             seconds = len(ids) / rate
-            phases.append(lot := Poll(seconds, seconds, range(-ids.stop, -ids.start) if kind == 1 else ids))
-            if kind == 4:
+            phases.append(lot := Poll(seconds, seconds, range(-ids.stop, -ids.start) if kind == "unknown" else ids))
+            if kind == "failing later":
                 events.append(faults.DatabaseFails(at=sum(phase.seconds for phase in phases) + again / 2, seconds=300))
             phases += [Silence(again), lot, Silence(400)] if again else [Silence(400)]
             events.append(faults.Measure(at=sum(phase.seconds for phase in phases) - 1))
-        shop = Scenario(phases, faults=events, workers=1, products=room + more, query_time=0.01, pool=100)
-        failing = shop.but(faults=[*events, faults.DatabaseFails(at=0)])
-        return failing if kind == 2 else shop.but(timeout=0.006) if kind == 3 else shop
+        if kind == "failing":
+            events.append(faults.DatabaseFails(at=0))
+        for number in (
+            range(room * (2 if again else 1), round(sum(p.requests for p in phases))) if kind == "leaving" else ()
+        ):
+            mid_query = QueryStarts(delay=0.005, request=number)
+            events.append(Cancel(at=mid_query if number % 2 else CommandRuns(2 + number % 3, request=number)))
+        return Scenario(phases, faults=events, workers=1, products=room + more, query_time=0.01, pool=100)
 
-    return Space("many ids", draw, runs=runs, exclusive=True)
+    return Space("many ids", draw, runs=len(kinds), exclusive=True)

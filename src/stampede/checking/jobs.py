@@ -69,7 +69,8 @@ def explain(promise: Promise, service: Service, scenario: Scenario, seed: int) -
     activity.doing = "A generated scenario, while it was being shrunk.", seed
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         halted = "" if isinstance(first := _play(service, scenario), Trace) else str(first)
-        scenario = shrink(scenario, attempt)
+        lists = not isinstance(first, Trace) or bool(first.listings or first.setup.listings)
+        scenario = shrink(scenario, attempt, lists_products=lists)
     trace = _play(service, scenario)
     if not isinstance(trace, Trace):
         verdict = stopped(promise, trace, tell(scenario, None), seed)

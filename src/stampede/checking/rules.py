@@ -299,6 +299,17 @@ def independent(trace: Trace) -> Violation | None:
     return None
 
 
+def cancel_safe(trace: Trace) -> Violation | None:
+    for leaving in faults_during(trace, 0, trace.end, faults.Cancel):
+        for request in trace.requests:
+            dragged = (
+                request.outcome == "failed" and request.arrived <= leaving.start <= request.ended < leaving.start + 0.01
+            )
+            if dragged and all(isinstance(i.fault, faults.Cancel) for i in faults_during(trace, 0, request.ended)):
+                return Violation("A shopper who leaves fails nobody else.", fate(request), [leaving.request, request])
+    return None
+
+
 def no_growth(room: int) -> Rule:
     """Between two `Measure`s, once a worker has met `room` ids. That leaves space for a cache of that size."""
 
@@ -310,10 +321,10 @@ def no_growth(room: int) -> Rule:
             new = {request.product for request in trace.requests[first:last]} - known
             settled = all(at and arrivals[at - 1] < size.time - 360 for at, size in ((first, earlier), (last, after)))
             if len(known) >= room * trace.scenario.workers and len(new) >= 100 and settled:
-                grown = {"The workers held": (after.references - earlier.references, "reference")}
-                grown["Redis held"] = after.redis_keys - earlier.redis_keys, "key"
-                for who, (more, unit) in grown.items():
-                    if more >= len(new) / 2:
+                grown = {"The workers held": (after.references - earlier.references, "reference", 0.45)}
+                grown["Redis held"] = after.redis_keys - earlier.redis_keys, "key", 0.1
+                for who, (more, unit, share) in grown.items():
+                    if more >= share * len(new):
                         expected = "Six minutes after its last request, an id takes up no room."
                         happened = f"{who} {plural(more, unit)} more after {len(new):,} further ids."
                         return Violation(expected, happened, trace.requests[last - 2 : last])

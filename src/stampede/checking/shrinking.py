@@ -20,7 +20,8 @@ MOST_PHASES = 14  # that a scenario which was taken apart may end with
 Attempt = Callable[[Scenario], tuple[bool, int]]
 
 
-def shrink(scenario: Scenario, attempt: Attempt) -> Scenario:
+def shrink(scenario: Scenario, attempt: Attempt, *, lists_products: bool) -> Scenario:
+    """A service that `lists_products` would notice a larger catalogue, so it is not given the default one."""
     budget, tried = BUDGET, set()
 
     def fails(candidate: Scenario) -> bool:
@@ -53,7 +54,7 @@ def shrink(scenario: Scenario, attempt: Attempt) -> Scenario:
         smallest = joined if attempt(joined)[0] else smallest
         if len(smallest.phases) <= MOST_PHASES:
             best = smallest
-    for tidy in (_default_shop, _default_phases):
+    for tidy in [_default_phases] if lists_products else [_default_shop, _default_phases]:
         if (candidate := _valid(partial(tidy, best))) and attempt(candidate)[0]:
             best = candidate
     return best
@@ -104,7 +105,7 @@ def _smaller_phases(scenario: Scenario) -> Candidates:
 
 def _smaller(phase: Phase) -> Iterator[Sequence[Phase]]:
     if isinstance(phase, Burst):
-        for requests in sorted({1, phase.requests // 2, phase.requests - 1} - {0, phase.requests}):
+        for requests in (n for n in sorted({1, phase.requests // 2, phase.requests - 1}) if 0 < n < phase.requests):
             yield [replace(phase, requests=requests)]
     elif isinstance(phase, Traffic | Poll) and phase.requests > 2:
         half, rest = replace(phase, seconds=round(phase.seconds / 2, 4)), Silence(round(phase.seconds / 2, 4))
@@ -297,6 +298,11 @@ def _joined(scenario: Scenario) -> Scenario:
         if silent or len(run) < 3 and len(workers) == len(run):
             phases += run
         else:
-            keys = list(dict.fromkeys(phase.keys[0] for phase in run))
+            keys: Sequence[int] = list(dict.fromkeys(phase.keys[0] for phase in run))
+            keys = (
+                range(keys[0], keys[-1] + 1)
+                if len(keys) > 3 and keys == list(range(keys[0], keys[0] + len(keys)))
+                else keys
+            )
             phases.append(Burst(len(run), keys, worker=run[0].worker if len(workers) == 1 else None))
     return _with_phases(scenario, phases)

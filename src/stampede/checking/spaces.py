@@ -6,7 +6,7 @@ or a moment of the run before. So they land where this service is doing somethin
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ class Moment(NamedTuple):
 @dataclass(frozen=True)
 class FaultKind:
     words: str  # as a lab lists it
-    draw: Callable[[Random, Moment, Trace], Fault | None]  # None if it does not fit this run
+    # Returns None if the fault does not fit this run. Not compared, so that a copy in a host equals its original.
+    draw: Callable[[Random, Moment, Trace], Fault | None] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,14 @@ class Space:
         rng = Random(f"{self.name}/{seed}/{number}")
         plain = yield self.draw(rng, number).but(seed=rng.randrange(1000), shuffle=rng.random() < 0.3)
         trace, since, left = plain, 0.0, 0
+        moment: Moment | None = None
         for _ in range(self.round_size - 1):
             for _ in range(10):  # a fault may not fit
                 if not left:
-                    trace, since, left = plain, 0.0, rng.randint(1, self.most_faults)
+                    trace, since, left, moment = plain, 0.0, rng.randint(1, self.most_faults), None
                 left -= 1
-                moment = _draw_moment(rng, trace, since, plain.scenario.seconds - self.ending)
+                if not moment or rng.random() < 0.75:  # or else two faults come together
+                    moment = _draw_moment(rng, trace, since, plain.scenario.seconds - self.ending)
                 if moment and (fault := rng.choice(self.faults).draw(rng, moment, trace)):
                     since = moment.time
                     trace = yield trace.scenario.but(faults=[*trace.scenario.faults, fault])

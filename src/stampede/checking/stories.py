@@ -84,9 +84,10 @@ def _products(keys: Keys, scenario: Scenario) -> str:
     ids = scenario.ids[:keys] if isinstance(keys, int) else keys
     if not isinstance(ids, Sequence):
         return "a mix of products"
+    known = ids[0] in scenario.ids or any(getattr(fault, "product", None) == ids[0] for fault in scenario.faults)
     if len(ids) > 1:
-        return f"{len(ids):,} {'products' if ids[0] in scenario.ids else 'ids that do not exist'}"
-    return f"the unknown id {ids[0]}" if ids[0] not in scenario.ids else f"product {ids[0]}"
+        return f"{len(ids):,} {'products' if known else 'ids that do not exist'}"
+    return f"product {ids[0]}" if known else f"the unknown id {ids[0]}"
 
 
 def _traffic(scenario: Scenario) -> Iterator[tuple[float, str]]:

@@ -83,12 +83,22 @@ def still_filters(trace: Trace) -> Violation | None:
         and not rules.exists(trace, request.product, request.ended)
         and request.product not in trace.scenario.ids
         and rules.is_calm(trace, request.arrived, request.ended)
-        and not rules.overlapping(trace.listings, request.arrived, request.ended)
     }
     through = sorted({query.request or 0 for query in trace.queries if query.request in unknown})
     if len(unknown) >= SAMPLE and len(through) > 0.75 * len(unknown):
         happened = f"{len(through)} of {len(unknown)} did."
         return Violation("Hardly any unknown id reaches the database.", happened, through[:3])
+    return None
+
+
+def lists_once(trace: Trace) -> Violation | None:
+    """Each request that finds the filter gone must not set off a build of its own."""
+    for listing in trace.listings:
+        running = rules.overlapping(trace.listings, listing.asked, listing.asked)
+        crowd = [other.request for other in running if other.worker == listing.worker and other.request is not None]
+        if len(crowd) > 2:
+            happened = f"At {listing.asked:.2f} s, worker {listing.worker} had {len(crowd)}."
+            return Violation("A worker's requests have at most two calls of db.ids under way.", happened, crowd)
     return None
 
 
@@ -119,7 +129,7 @@ def _rebuild(rng: Random, turn: int) -> Scenario:
     asked = [old[0], *new]
     phases: list[Phase] = [
         Silence(1),
-        rng.choice((Burst(1, old[:1]), Burst(workers, old[1:5]), Poll(2 * query_time, 2 * query_time, old[:4]))),
+        rng.choice((Burst(1, old[:1]), Burst(3 * workers, old[1:5]), Poll(2 * query_time, 2 * query_time, old[:4]))),
         Silence(2 * query_time),
         Burst(len(asked), asked),
         Silence(rng.choice((45, 45, 400))),
@@ -133,3 +143,15 @@ _INTERRUPTIONS = (generators.FLUSHES, generators.FLUSHES, generators.RESTARTS, g
 REBUILDS = Space(
     "rebuilds", _rebuild, [*FAULTS, generators.FLUSHES, *map(_while_listing, _INTERRUPTIONS)], runs=120, ending=44
 )
+
+
+def _turnover(rng: Random, turn: int) -> Scenario:
+    """Many products of a well-filled filter are deleted, repriced and created. Then all are asked for."""
+    ids = rng.sample(range(1, 10_000_000), 500)
+    old, changed = ids[:450], ids[350:]
+    rng.shuffle(changed)
+    changes = [Change(id, at=1 + n / 50, delete=id in old and n % 4 > 0, worker=n % 2) for n, id in enumerate(changed)]
+    return Scenario([Silence(45), Poll(5, 5, ids)], faults=changes, products=old, workers=2, query_time=0.005)
+
+
+TURNOVER = Space("turnover", _turnover, runs=1)

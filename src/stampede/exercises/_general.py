@@ -42,7 +42,7 @@ def forgets_ids(room: int, rate: float = 200) -> Promise:
     return Promise(
         "no-growth",
         f"Past {room:,} ids, neither a worker's memory nor Redis grows with the ids ever asked for.",
-        examples(rule, (story, generators.many_ids(room, rate).draw(Random(0), 0))),
+        examples(rule, (story, generators.many_ids(room, rate).draw(Random(0), -1))),
         [
             "What do you add for an id, to a dict or to Redis, and what takes it out again?",
             "Remove a load or a lock from its table however it ends: with a product, None, an exception or a "
@@ -51,6 +51,22 @@ def forgets_ids(room: int, rate: float = 200) -> Promise:
         seeds=1,
         rule=rule,
         spaces=["many ids"],
+    )
+
+
+def cancel_safe() -> Promise:
+    story = "Three requests come to one worker at once, and the first one's shopper leaves 20 ms later."
+    scenario = Scenario([Silence(40), Burst(3)], faults=[Cancel(at=40.02, request=0)], workers=1)
+    return Promise(
+        "cancel-safe",
+        "A shopper who leaves fails nobody else.",
+        examples(rules.cancel_safe, (story, scenario)),
+        [
+            "Cancelling a request also cancels whatever it is awaiting. Who else needed that?",
+            "Make a shared load a task of its own, and let each caller await it through asyncio.shield.",
+        ],
+        seeds=1,
+        rule=rules.cancel_safe,
     )
 
 
@@ -100,10 +116,11 @@ GENERAL = Exercise(
     [
         right(may_refuse=True, **_SMALL),
         replace(cached(after=40, **_SMALL), spaces=["everyday"]),
-        replace(fresh(**_SMALL), rule=rules.fresh(36, absent=301), spaces=["everyday", "steady"]),
+        replace(fresh(**_SMALL), rule=rules.fresh(36, absent=301), spaces=["everyday", "steady", "ageing"]),
         heals(may_refuse=True, **_SMALL),
         _no_herd(),
         _independent(),
+        cancel_safe(),
         own_copy(),
         forgets_ids(ROOM),
     ],
@@ -111,6 +128,7 @@ GENERAL = Exercise(
         generators.everyday([*_FAULTS, *_CHANGES], query_times=(0.005, 0.05, 0.2), runs=320),
         generators.steady([*_FAULTS, *_CHANGES], runs=128),
         generators.misses([generators.CANCELS, generators.CANCELS, generators.RESTARTS, generators.FAILURES], runs=96),
+        generators.ageing(),
         generators.edited(),
         generators.many_ids(ROOM),
     ],

@@ -111,8 +111,13 @@ def changing(kinds: Sequence[FaultKind], *, runs: int) -> Space:
         for key in keys:
             change(key, settled + 0.5)
             change(key, settled + 0.9)  # once it has been loaded again
-        if rng.random() < 0.4:  # a deployment: the last changes meet a worker that has heard of no earlier one
-            changes.append(Restart(at=round(settled - RECOVERY - 1, 4), worker=rng.randrange(workers)))
+        if (
+            workers > 1 and rng.random() < 0.6
+        ):  # a deployment: the last changes meet a worker that has heard of no earlier one
+            at, worker = round(settled - RECOVERY - 1, 4), rng.randrange(workers)
+            changes.append(Restart(at=at, worker=worker))
+            if generators.REFUSALS in kinds and rng.random() < 0.5:  # and it starts with no Redis
+                changes.append(RedisRefuses(at=round(at - 0.1, 4), seconds=0.6, worker=worker))
         phases += [phase for seconds in last for phase in (Silence(seconds), everywhere)]
         shop = Scenario(phases, faults=changes, workers=workers, products=generators.CATALOGUE, pool=100)
         return shop.but(query_time=query_time)

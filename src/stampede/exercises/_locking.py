@@ -1,11 +1,15 @@
-"""The mutex's rules. Any lease from 1 to 5 s is right, so each rule allows for both ends."""
+"""The mutex's rules, and its own space. Any lease from 1 to 5 s is right, so each rule allows for both ends."""
 
 from collections import Counter
 from itertools import combinations, pairwise
+from random import Random
 
-from ..checking import rules
+from ..checking import generators, rules
 from ..checking.rules import RECOVERY, Violation, fate
+from ..checking.spaces import Space
+from ..scenario import Scenario
 from ..scenario.faults import Cancel, DatabaseFails, Kill, Pause, RedisFault, Restart, SlowLink
+from ..scenario.phases import Burst, Phase, Silence, Traffic
 from ..trace import Incident, Query, Request, Trace
 from ._waiting import SLOW_QUERY
 
@@ -87,21 +91,42 @@ def takes_over(trace: Trace) -> Violation | None:
 
 
 def lets_go(trace: Trace) -> Violation | None:
-    def is_mid_query(incident: Incident) -> bool:
-        own = (query for query in trace.queries if query.request == incident.request)
-        return isinstance(incident.fault, Cancel) and any(q.asked <= incident.start < q.ended for q in own)
+    """After a load that left nothing, a new request is soon answered, or sees a query under way."""
 
-    for request in trace.requests:
-        if _waits_for_a_lock(trace, request, 0.5 + trace.scenario.query_time):
-            recent = rules.faults_during(trace, request.arrived - RECOVERY, request.ended)
-            over = all(
-                i.end <= request.arrived and (isinstance(i.fault, DatabaseFails) or is_mid_query(i)) for i in recent
-            )
-            rivals = [r for r in trace.requests if r.arrived <= request.ended and r.ended >= request.arrived]
-            if recent and over and len(rivals) == 1:
-                expected = "The lock is free again, so a new request starts its query within 0.5 s."
-                return Violation(expected, fate(request), [*rules.culprits(trace, request), request])
+    def leaves_no_lock(incident: Incident) -> bool:
+        if isinstance(incident.fault, Cancel):
+            return any(q.request == incident.request and q.asked <= incident.start < q.ended for q in trace.queries)
+        return isinstance(incident.fault, DatabaseFails | SlowLink)
+
+    for request in (request for request in trace.requests if request.latency > 0.5):
+        recent = rules.faults_during(trace, request.arrived - RECOVERY, request.ended)
+        lag = sum(i.fault.out + i.fault.back for i in recent if isinstance(i.fault, SlowLink))
+        due = request.arrived + 0.5 + 10 * lag
+        loads = [query for query in trace.queries if query.product == request.product and query.asked <= due]
+        if request.ended <= due or not loads or not all(map(leaves_no_lock, recent)):
+            continue
+        left_nothing = loads[-1].failed or any(incident.request == loads[-1].request is not None for incident in recent)
+        timeouts = any(
+            r.outcome == "timed out" and request.arrived - RECOVERY <= r.ended <= due for r in trace.requests
+        )
+        loaded = any(
+            not q.failed and _outlasts_its_query(trace, q) and q.ended > request.arrived - RECOVERY for q in loads
+        )
+        if left_nothing and not (timeouts or loaded or rules.overlapping(loads, request.arrived, due)):
+            expected = "The lock is free again, so a query starts within 0.5 s of a new request."
+            return Violation(expected, fate(request), [loads[-1].request, request])
     return None
+
+
+def _contention(rng: Random, turn: int) -> Scenario:
+    """Requests keep coming for one cold product, so there are waiters at every step when its lock changes hands."""
+    failing = [DatabaseFails(at=0, seconds=rng.choice((0.3, 1)))] * (turn % 2)
+    phases: list[Phase] = [Burst(rng.randint(1, 12)), Traffic(30, 1.5), Silence(1)]
+    return Scenario(phases, faults=failing, workers=rng.randint(1, 4), query_time=rng.choice((0.02, 0.05, 0.2)))
+
+
+_FAULTS = (generators.CANCELS, generators.FAILURES, generators.SLOW_LINKS, generators.SLOW_LINKS, generators.KILLS)
+CONTENTION = Space("contention", _contention, _FAULTS, runs=32, variants=3, most_faults=2)
 
 
 def waits_calmly(trace: Trace) -> Violation | None:

@@ -51,6 +51,7 @@ SPACES = [
         query_times=(0.005, 0.05, 0.2),
         runs=64,
     ),
+    generators.ageing(),
     replace(generators.edited(), runs=12),
     generators.many_ids(ROOM, MISSES),
 ]

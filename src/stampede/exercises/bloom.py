@@ -13,6 +13,7 @@ from ..trace import Command
 from . import _absence, _filters
 from ._absence import GRACE, ask_everywhere, expect_changes_return, expect_products, fresh_products
 from ._basics import cached, heals, right
+from ._expiries import first_misses
 from ._filters import FAULTS, never_refused
 
 # Every run builds a filter on every worker, so where the catalogue's size does not matter it is small.
@@ -157,7 +158,7 @@ EXERCISE = Exercise(
                 "seven of the id's bits are set.",
             ],
             seeds=1,
-            rule=_filters.still_filters,
+            rule=rules.all_of(_filters.still_filters, _filters.lists_once),
         ),
         Promise(
             "small",
@@ -225,5 +226,11 @@ EXERCISE = Exercise(
             rule=never_refused("any-moment"),
         ),
     ],
-    spaces=[generators.everyday(FAULTS, runs=32), _absence.lifetimes(FAULTS, silent=0, runs=48), _filters.REBUILDS],
+    spaces=[
+        generators.everyday(FAULTS, runs=32),
+        _absence.lifetimes(FAULTS, silent=0, runs=48),
+        _filters.REBUILDS,
+        _filters.TURNOVER,
+        first_misses(1, 36, FAULTS, runs=48),
+    ],
 )

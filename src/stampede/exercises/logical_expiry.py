@@ -221,6 +221,6 @@ EXERCISE = Exercise(
             runs=64,
         ),
         _refreshes.LONG_ABSENCE,
-        generators.many_ids(ROOM, runs=5, again=FRESH),
+        generators.many_ids(ROOM, again=FRESH),
     ],
 )

@@ -14,7 +14,7 @@ from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
 from ..trace import Query, Request
 from . import _outages
 from ._basics import cached, fresh, heals, right
-from ._general import forgets_ids, own_copy
+from ._general import cancel_safe, forgets_ids, own_copy
 from ._outages import HOT
 
 Outage = type[RedisRefuses] | type[RedisHangs]
@@ -285,9 +285,11 @@ EXERCISE = Exercise(
         ),
         own_copy(),
         forgets_ids(ROOM, MISSES),
+        cancel_safe(),
     ],
     spaces=[
         EVERYDAY,
+        generators.ageing(),
         _outages.RETURNS,
         _outages.CROWDS,
         generators.misses([*_outages.OUTAGES, generators.CANCELS, generators.FAILURES], runs=24),

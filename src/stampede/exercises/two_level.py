@@ -196,6 +196,7 @@ EXERCISE = Exercise(
             query_times=(0.005, 0.05, 0.2),
             runs=48,
         ),
+        generators.ageing(),
         RUSHES,
         replace(generators.edited(), runs=12),
     ],
