@@ -1,10 +1,11 @@
 """How the tests share the machine's cores under pytest-xdist."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
+
+seats = []  # the locks that this worker holds: its own, or during live tests every worker's
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -18,16 +19,21 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    """A live test runs on the wall clock, so it waits for the other workers and holds them up."""
+def pytest_runtest_protocol(item, nextitem):
+    """Live tests run on the wall clock, so the first waits for the other workers, and the last lets them go on."""
     worker = getattr(item.config, "workerinput", None)
     if worker is None:
         return (yield)
     shared = Path(item.config.option.basetemp).parent
-    with ExitStack() as running, ExitStack() as entering:
-        alone = item.get_closest_marker("live")
-        (running if alone else entering).enter_context(FileLock(shared / "gate.lock"))
-        for seat in [f"gw{n}" for n in range(worker["workercount"])] if alone else [worker["workerid"]]:
-            running.enter_context(FileLock(shared / f"{seat}.lock"))
-        entering.close()
+    alone = item.get_closest_marker("live")
+    if not seats:
+        with FileLock(shared / "gate.lock"):  # whoever waits for a seat keeps the others from taking theirs again
+            for name in [f"gw{n}" for n in range(worker["workercount"])] if alone else [worker["workerid"]]:
+                seats.append(FileLock(shared / f"{name}.lock"))
+                seats[-1].acquire()
+    try:
         return (yield)
+    finally:
+        if not (alone and nextitem and nextitem.get_closest_marker("live")):
+            while seats:
+                seats.pop().release()

@@ -65,7 +65,7 @@ def test_a_wrong_answer_fails_its_promise(name, promise, cls, seed):
     ).verdicts
     assert verdict.status == "failed"
     assert "Happened: " in verdict.message
-    assert "could not start" not in verdict.message
+    assert f"Happened: {cls.__name__} could not start" not in verdict.message
     assert not any(slip in verdict.message for slip in ("NameError", "AttributeError"))  # a slip in the test's class
     if drawn := wording.picture(verdict):
         assert drawn.as_text()

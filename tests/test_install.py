@@ -1,5 +1,6 @@
 """The course as a user installs it, outside the checkout."""
 
+import ast
 import functools
 import itertools
 import os
@@ -7,7 +8,9 @@ import shutil
 import subprocess
 import sys
 
+import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 from lesson import ROOT
 
 from stampede import course
@@ -69,8 +72,28 @@ def test_an_installed_course_brings_all_its_files_and_checks_a_lab(install, sour
     assert "passed" in run(programs / "stampede", "check", "cache-aside", "solutions/01-stampede.ipynb", cwd=folder)
 
 
-# The two copies are the same byte for byte, so they take turns.
-@pytest.mark.parametrize(("notebook", "source"), list(zip(NOTEBOOKS, itertools.cycle(SOURCES))))
+def test_all_that_the_notebooks_and_the_package_import_is_installed(install):
+    programs, folder = install(from_a_wheel)
+    cells = [cell for name in NOTEBOOKS for cell in nbformat.read(folder / name, 4).cells if cell.cell_type == "code"]
+    sources = [TransformerManager().transform_cell(cell.source) for cell in cells]
+    sources += [file.read_text(encoding="utf-8") for file in (ROOT / "src").rglob("*.py")]
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
+    modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    modules |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    modules = sorted(name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names)
+    assert "aiocache" in modules
+    run(programs / "python", "-c", f"import {', '.join(modules)}", cwd=folder)
+
+
+# The two copies are the same byte for byte, so they take turns. nbval runs every notebook in the checkout, so
+# only the mutex's lesson, lab and solution are run here by default.
+@pytest.mark.parametrize(
+    ("notebook", "source"),
+    [
+        pytest.param(notebook, source, marks=() if "mutex" in notebook else pytest.mark.sweep)
+        for notebook, source in zip(NOTEBOOKS, itertools.cycle(SOURCES))
+    ],
+)
 def test_an_installed_notebook_runs(install, notebook, source):
     programs, folder = install(source)
     run(programs / "python", "-m", "nbconvert", "--execute", "--to=notebook", "--stdout", notebook, cwd=folder)

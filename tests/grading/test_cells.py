@@ -15,7 +15,7 @@ class Talkative(SlidingExpiry):
 def test_check_explains_a_failure_and_its_replay_line_runs(capsys):
     report = check("cache-aside", Talkative, seed=4)
     said = capsys.readouterr().out
-    assert [verdict.status for verdict in report.verdicts] == ["passed", "passed", "failed"]
+    assert [verdict.status for verdict in report.verdicts] == ["passed", "passed", "failed", "passed"]
     assert "asked for 1" not in said and "\x1b" not in said and "GETEX (read: found)" in said
 
     line = said.partition("Replay:   from stampede import replay; trace = ")[2].splitlines()[0]

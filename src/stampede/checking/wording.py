@@ -55,10 +55,9 @@ def consequences(report: Report, cause: Verdict) -> list[str]:
 
 def explanation(verdict: Verdict, *next_steps: str) -> str:
     lines = [textwrap.fill(line, WIDTH, subsequent_indent=" " * 10) for line in verdict.message.splitlines()]
-    # A chosen example may list a thousand requests, which its story tells better. A slip needs no scenario.
-    if verdict.scenario and (
-        len(code := as_code(verdict.scenario)) <= MOST_LINES and not verdict.halt or verdict.generated
-    ):
+    # A scenario may list a thousand requests or faults, which its story tells better. A slip needs no scenario.
+    most = 4 * MOST_LINES if verdict.generated else 0 if verdict.halt else MOST_LINES
+    if verdict.scenario and len(code := as_code(verdict.scenario)) <= most:
         lines += ["To play it yourself:", *(f"  {line}" for line in code)]
     heading = f"{verdict.promise.name}: {OUTCOMES[verdict.status]}"
     return "\n".join(["", click.style(heading, bold=True), *(f"  {line}" for line in [*lines, *next_steps])])

@@ -98,7 +98,7 @@ RUSHES = Space(
     "rush",
     _rush,
     [*FAULTS, generators.CANCELS, generators.RESTARTS, generators.ANNOUNCED_CHANGES],
-    runs=12,
+    runs=36,
     variants=11,
     ending=generators.LONGEST_FAULT + RECOVERY + 2.3,
 )
