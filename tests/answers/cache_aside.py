@@ -115,3 +115,8 @@ WRONG = [
     ("fresh", ExpiresSeparately),
     ("heals", RemembersItsFailure),
 ]
+HARMLESS = {
+    "ProductService.get: drop the condition of `if product is not None:`": (
+        "It caches None as well, for no longer than a product."
+    ),
+}

@@ -334,3 +334,8 @@ WRONG = [
     ("lets-go", MendsALockWithNoLease),
     ("no-growth", KeepsALockForEachId),
 ]
+HARMLESS = {
+    "ProductService.load: drop the condition of `if product is not None:`": (
+        "It caches None as well, for no longer than a product."
+    ),
+}

@@ -1,6 +1,7 @@
 """The faults and the traffic that most spaces are made of."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
@@ -148,6 +149,11 @@ def everyday(
         return shop.but(faults=[Change(key, at=at, delete=rng.random() < 0.2, notify=False) for key in keys])
 
     return Space("everyday", draw, kinds, runs, ending=calm + 77)
+
+
+def cancellations() -> Space:
+    """A request can be cancelled between any two of its steps, which are more places than a mix of faults reaches."""
+    return replace(everyday([CANCELS], crowd=4, runs=48), name="cancellations")
 
 
 def steady(kinds: Sequence[FaultKind], *, query_times: Sequence[float] = (0.02, 0.05, 0.2), runs: int = 64) -> Space:

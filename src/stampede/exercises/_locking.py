@@ -1,7 +1,6 @@
 """The mutex's rules, and its own space. Any lease from 1 to 5 s is right, so each rule allows for both ends."""
 
 from collections import Counter
-from dataclasses import replace
 from itertools import combinations, pairwise
 from random import Random
 
@@ -128,8 +127,6 @@ def _contention(rng: Random, turn: int) -> Scenario:
 
 _FAULTS = (generators.CANCELS, generators.FAILURES, generators.SLOW_LINKS, generators.SLOW_LINKS, generators.KILLS)
 CONTENTION = Space("contention", _contention, _FAULTS, runs=32, variants=3, most_faults=2)
-# Each step of taking, holding and releasing a lock can be cancelled, which is more than a mix of all faults reaches.
-CANCELLATIONS = replace(generators.everyday([generators.CANCELS], crowd=4, runs=48), name="cancellations")
 
 
 def waits_calmly(trace: Trace) -> Violation | None:

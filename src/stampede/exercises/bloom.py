@@ -232,5 +232,6 @@ EXERCISE = Exercise(
         _filters.REBUILDS,
         _filters.TURNOVER,
         first_misses(1, 36, FAULTS, runs=48),
+        generators.cancellations(),
     ],
 )

@@ -251,5 +251,5 @@ EXERCISE = Exercise(
         ),
         forgets_ids(ROOM),
     ],
-    spaces=[generators.everyday(runs=160), _locking.CONTENTION, _locking.CANCELLATIONS, generators.many_ids(ROOM)],
+    spaces=[generators.everyday(runs=160), _locking.CONTENTION, generators.cancellations(), generators.many_ids(ROOM)],
 )

@@ -10,6 +10,7 @@ from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic, Warm
 from ..trace import Trace
 from ._basics import cached, fresh, heals, right
 from ._changes import asks_after, changes, delayed, expect_current, moments_of_sending
+from ._expiries import first_misses
 from ._general import own_copy
 from ._invalidation import changing, slow_return
 from ._local_copies import FAULTS, LATE, RUSHES, SOON, serves_changes, stays_local, too_many_commands
@@ -197,6 +198,7 @@ EXERCISE = Exercise(
             runs=48,
         ),
         generators.ageing(),
+        first_misses(1, 36, [generators.CANCELS, generators.KILLS], runs=64),
         RUSHES,
         replace(generators.edited(), runs=12),
     ],
