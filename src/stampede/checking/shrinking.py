@@ -48,7 +48,7 @@ def shrink(scenario: Scenario, attempt: Attempt, *, lists_products: bool) -> Sce
 
     steps = [_plainer, _fewer_faults, _fewer_phases, _fewer_products, _fewer_workers, _smaller_phases]
     best = descend(scenario, *steps)
-    if sum(phase.requests for phase in best.phases) <= MOST_SINGLES and fails(singles := _as_singles(best)):
+    if _requests(best) <= MOST_SINGLES and fails(singles := _as_singles(best)):
         smallest = descend(descend(singles, *steps), _moved_faults, *steps)
         joined = _joined(smallest)
         smallest = joined if attempt(joined)[0] else smallest
@@ -172,7 +172,7 @@ def _plainer(scenario: Scenario) -> Candidates:
     """Settings go back to their defaults, and the catalogue and the faults get smaller."""
     for field in fields(scenario):
         value = getattr(scenario, field.name)
-        wanted = field.name in ("shuffle", "seed", "query_time") or field.name == "pool" and _most(scenario) <= 20
+        wanted = field.name in ("shuffle", "seed", "query_time") or field.name == "pool" and _requests(scenario) <= 20
         if wanted and value != field.default:
             yield partial(scenario.but, **{field.name: field.default})
     if isinstance(scenario.products, list | tuple):
@@ -186,7 +186,7 @@ def _plainer(scenario: Scenario) -> Candidates:
             yield partial(scenario.but, faults=[*scenario.faults[:place], plainer, *scenario.faults[place + 1 :]])
 
 
-def _most(scenario: Scenario) -> float:
+def _requests(scenario: Scenario) -> float:
     return sum(phase.requests for phase in scenario.phases)
 
 
