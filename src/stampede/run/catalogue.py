@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 from ..service.db import Row
 from ..trace import Request
@@ -21,6 +22,8 @@ class Catalogue:
         self._launched = ids if isinstance(ids, range) else set(ids)
         # Newest first: each state of the product, and when it was replaced.
         self._histories: dict[int, list[tuple[Row | None, float]]] = {}
+        self._returned: set[tuple[int, int | None]] = set()  # each product and version that a query has returned
+        self._listed: set[int] | None = None  # the ids that were in every listing so far
 
     def _history(self, product: int) -> list[tuple[Row | None, float]]:
         if product not in self._histories:
@@ -43,14 +46,29 @@ class Catalogue:
         history.insert(0, (None if delete else make_row(product, version), math.inf))
         return self.row(product)
 
+    def note(self, product: int | None, answer: Any) -> None:
+        """A query has returned `answer`: the product's row or None, or with no product all ids."""
+        if product is not None:
+            self._returned.add((product, answer and answer["version"]))
+        else:
+            self._listed = set(answer) if self._listed is None else self._listed.intersection(answer)
+
     def judge(self, request: Request, answer: object) -> None:
-        """An answer is right if the database held it at some time. Extra fields do no harm."""
-        for row, replaced in self._history(request.product):
+        """An answer is right if one of this run's queries returned it. Extra fields do no harm."""
+        product = request.product
+        for row, replaced in self._history(product):
             if answer == row or row and isinstance(answer, dict) and row.items() <= answer.items():
-                request.outcome = "ok"
-                request.version = row["version"] if row else None
+                version = row["version"] if row else None
+                if (product, version) not in self._returned and (row or not self._is_ruled_out(product)):
+                    request.outcome, request.detail = "wrong", f"{reprlib.repr(answer)}, which no query had returned"
+                    return
+                request.outcome, request.version = "ok", version
                 if replaced < request.arrived:
                     request.stale = request.arrived - replaced
                 return
         request.outcome = "wrong"
         request.detail = reprlib.repr(answer)
+
+    def _is_ruled_out(self, product: int) -> bool:
+        """A service may refuse an id that cannot be valid, or that a listing lacked, with no query for it."""
+        return not 0 < product < 2**63 or self._listed is not None and product not in self._listed

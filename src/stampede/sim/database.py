@@ -57,6 +57,8 @@ class Database:
         self._loop.at(query.ended, self._finish, query, reply, answer)
 
     def _finish(self, query: Query, reply: asyncio.Future[Any], answer: Any) -> None:
+        if not query.failed:
+            self._catalogue.note(query.product, answer)
         if not reply.done():
             reply.set_result(answer)
         self._scheduler.end_query(query)
