@@ -93,8 +93,8 @@ def _encode(value: Any) -> Any:
     """JSON, in which an object stands for any other type."""
     kind = type(value)
     if dataclasses.is_dataclass(value) and _classes().get(kind.__name__) is kind:
-        fields = {field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init}
-        return {"is": kind.__name__, "of": fields}
+        names = [field.name for field in dataclasses.fields(value) if field.init and field.name != "_code"]
+        return {"is": kind.__name__, "of": {name: _encode(getattr(value, name)) for name in names}}
     match value:
         case float():
             return round(value, 6)

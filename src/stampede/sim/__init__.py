@@ -19,6 +19,7 @@ from ..scenario import Scenario, faults
 from ..service.files import FileService
 from ..service.interface import CLASS_NAME, Service
 from ..trace import Trace, transport
+from ..trace.steps import Selection, Step
 
 HOST = f"{__name__}.host"
 LIMITS = Limits(seconds=900)
@@ -51,6 +52,16 @@ def run(service: Service, scenario: Scenario, progress: Progress = lambda done: 
     if isinstance(result, ServiceError):
         raise result
     return result
+
+
+def record(trace: Trace, selection: Selection, progress: Progress = lambda done: None) -> list[Step] | None:
+    """Play a simulated run again, for the steps of `selection`. None if it goes another way this time."""
+    job = partial(_call, "record_job", trace._code, trace.scenario, selection)
+    ((_, result),) = run_jobs([job], HOST, environment=Environment(prints=False), limits=LIMITS, progress=progress)
+    if isinstance(result, StampedeError):
+        return None
+    steps, fingerprint = result
+    return steps if fingerprint == selection.fingerprint(trace) else None
 
 
 def require_python_file(file: Path) -> None:

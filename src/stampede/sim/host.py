@@ -20,8 +20,10 @@ from ..service.files import FileService
 from ..service.interface import Service
 from ..service.packing import pack
 from ..trace import Trace, transport
+from ..trace.steps import Selection, Step
 from . import hooks, machines
 from .monitor import RunMonitor
+from .recorder import Recorder
 from .simulation import Simulation, virtual
 
 
@@ -88,6 +90,12 @@ def play_job(service: Service, scenario: Scenario) -> Iterator[dict[str, Any]]:
     run, planned = simulation.run, max(1, sum(phase.requests for phase in scenario.phases))
     activity.done = lambda: (len(run.requests) - run.unanswered) / planned
     yield transport.encode(_play(simulation, service, scenario))
+
+
+def record_job(service: Service, scenario: Scenario, selection: Selection) -> Iterator[tuple[list[Step], object]]:
+    recorder = Recorder(service, scenario, selection)
+    trace = recorder.simulation.play()
+    yield recorder.steps(), selection.fingerprint(trace)
 
 
 def import_job(service: FileService) -> Iterator[str]:

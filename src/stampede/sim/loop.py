@@ -58,6 +58,7 @@ class Loop(asyncio.AbstractEventLoop):
         self.running = False
         self.shuffler: Random | None = None  # set for a scenario with `shuffle`
         self.last: object = None  # the learner's callback that ran last
+        self.observer: Callable[[Context | None], None] | None = None  # called after each step, with its context
         self.tasks: dict[asyncio.Task[Any], Machine] = {}  # held, so that no parked task is collected
         self.failed: deque[asyncio.Task[Any]] = deque()
         self._machines, self._audit, self._crashed = machines, audit, crashed
@@ -69,6 +70,7 @@ class Loop(asyncio.AbstractEventLoop):
     def run_forever(self) -> None:
         """Run until `stop`, or until nothing is left to run."""
         ready, timers, machines = self._ready, self._timers, self._machines
+        every = 1 if self.observer else AUDIT_EVERY
         self.running = True
         while True:  # Python 3.11 optimises a function that is called once only if its loop has no condition
             if not self.running:
@@ -104,8 +106,11 @@ class Loop(asyncio.AbstractEventLoop):
                         context.run(callback, *args) if args else context.run(callback)
                 except BaseException as error:
                     self._crashed(error)
-            if not steps % AUDIT_EVERY:
-                self._audit()
+            if not steps % every:
+                if not steps % AUDIT_EVERY:
+                    self._audit()
+                if self.observer:
+                    self.observer(context)
 
     def _wake_together(self, shuffler: Random) -> None:
         """A busy worker finds several replies and timers at once, and the replies come in no set order.

@@ -64,7 +64,8 @@ def _read_ahead(arrivals: Iterator[Arrival]) -> Iterator[Arrival]:
 
 
 class Simulation:
-    def __init__(self, service: Service, scenario: Scenario) -> None:
+    def __init__(self, service: Service, scenario: Scenario, link: Callable[..., Link] = Link) -> None:
+        """`link` makes each worker's link to Redis."""
         self._service, self._scenario = service, scenario
         self._monitor = monitor = RunMonitor(scenario, self._crashed)
         self._loop = loop = monitor.loop
@@ -73,7 +74,7 @@ class Simulation:
         self._database = Database(run, loop)
         self._server = Server(loop, monitor.halt_at)
         numbers = range(scenario.workers)
-        self._links = [Link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
+        self._links = [link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
         self._processes: list[Process] = []  # all that the run has had
         self._current = [self._new_process(number) for number in numbers]
         self._starting: dict[int, asyncio.Task[None]] = {}
@@ -91,7 +92,8 @@ class Simulation:
                 for task in [*self._loop.failed, *self._loop.tasks]:
                     if task._log_traceback and (error := task.exception()):
                         self._crashed(error)
-            trace = None if monitor.error else run.trace(Trace, self._service.name, self._server.size()).opened()
+            size, service = self._server.size(), self._service
+            trace = None if monitor.error else run.trace(Trace, service.name, size, _code=service).opened()
             self._tear_down()
         if monitor.error:
             raise monitor.error

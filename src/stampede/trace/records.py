@@ -40,7 +40,7 @@ class Query:
 
 @dataclass(slots=True)
 class Command:
-    name: str  # as sent, except that a SET with NX is "SET NX"
+    name: str  # as sent, but a SET with NX is "SET NX", and a BITFIELD that only reads is "BITFIELD GET"
     key: Any  # its first argument, as given
     worker: int
     request: int | None
@@ -93,6 +93,8 @@ def command_name(args: Sequence[Any]) -> str:
     name: str = (args[0].decode() if isinstance(args[0], bytes) else args[0]).upper()
     if name == "SETNX" or name == "SET" and any(arg in ("NX", b"NX", "nx", b"nx") for arg in args[3:]):
         return "SET NX"
+    if name == "BITFIELD" and all(arg in ("GET", b"GET", "get", b"get") for arg in args[2::3]):
+        return "BITFIELD GET"
     return name
 
 

@@ -30,6 +30,7 @@ class Trace:
     redis_bytes: int = 0  # of the keys' names and values, at the end of the run
     live: bool = False
     _setup: "Trace | None" = field(default=None)
+    _code: Any = field(default=None)  # the simulated service, with which `watch` plays the run again
 
     def between(self, start: float = -math.inf, end: float = math.inf) -> Self:
         """The requests, queries and commands that began from `start` until before `end`."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import StampedeError
 from ..trace import Command, Query, Request, Trace
+from ..trace.narration import kind_of
 from ..trace.problems import plural
 from .charts import with_warning
 from .picture import Picture, title_room
@@ -19,12 +20,11 @@ if TYPE_CHECKING:
 
 MAX_LANES = 12
 
-_READS = {"GET", "MGET", "GETEX", "HGET", "HMGET", "HGETALL", "EXISTS", "GETBIT", "BITFIELD_RO", "SISMEMBER"}
-_WRITES = {"SET", "SETEX", "PSETEX", "MSET", "HSET", "SETBIT", "SADD"}
 # For each kind of command: its marker, its colour, and whether it is filled.
 _MARKERS = {
     "read: found": ("o", "cache", True),
     "read: nothing": ("o", "cache", False),
+    "read: bits": ("o", "local cache", True),
     "write": ("s", "cache", True),
     "lock taken": ("D", "lock", True),
     "lock busy": ("D", "lock", False),
@@ -32,18 +32,6 @@ _MARKERS = {
     "other command": ("P", "timed out", True),
     "never ran": ("x", "fault", True),
 }
-
-
-def kind_of(command: Command) -> str:
-    if command.ran is None:
-        return "never ran"
-    if command.name == "SET NX":
-        return "lock taken" if command.found else "lock busy"
-    if command.name in _READS:
-        return "read: found" if command.found else "read: nothing"
-    if command.name in _WRITES:
-        return "write"
-    return "delete or script" if command.name in {"DEL", "UNLINK", "EVAL", "EVALSHA"} else "other command"
 
 
 def ending(request: Request) -> str:

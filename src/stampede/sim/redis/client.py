@@ -79,7 +79,7 @@ class Redis(redis.asyncio.Redis):
         loop = link.loop
         reply: Reply = asyncio.Future(loop=loop)
         out, back = link.legs()
-        command = link.record(name, key)
+        command = link.record(name, key, payload)
         loop.at(loop.now + out, self._arrive, command, payload, reply, back, sender)
         if link.timeout is not None and out + back > link.timeout:
             self._time_out(command, reply)

@@ -50,7 +50,7 @@ class Wire:
         link.wires[self] = None
 
     def send(self, commands: Iterable[Fields]) -> None:
-        batch = [(f, self._link.record(command_name(f), f[1] if f[1:] else None)) for f in commands]
+        batch = [(f, self._link.record(command_name(f), f[1] if f[1:] else None, f)) for f in commands]
         if any(command.name in ("SELECT", "CLIENT") for _, command in batch):
             self._link.stateful = True
         out, back = self._link.legs()

@@ -56,7 +56,8 @@ class Link:
         half = self._halves[self._draw()]
         return half + self._out, half + self._back
 
-    def record(self, name: str, key: Any) -> Command:
+    def record(self, name: str, key: Any, payload: Any) -> Command:
+        """`payload` is for the step recorder: the command's fields, or only the key of a plain GET."""
         command = Command(name, key, self.worker, REQUEST.get(), self.loop.now)
         self._commands.append(command)
         return command

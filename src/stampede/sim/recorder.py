@@ -1,0 +1,333 @@
+"""Plays a run again, and looks at a few of its requests after each step of the loop.
+
+A simulation is repeatable, so an ordinary run records none of this. The recorder must change nothing that it sees.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from contextvars import Context
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ..run.worker import REQUEST
+from ..scenario import Scenario, faults
+from ..service import tracebacks
+from ..service.interface import Service
+from ..trace import Command, Incident, Query, narration
+from ..trace.outline import as_text
+from ..trace.steps import Position, Selection, Step, folded, in_force, lane_of, lasts_until
+from .loop import MACHINE
+from .redis import display
+from .redis.link import LONGEST, Link
+from .redis.watched import WatchedKeys
+from .simulation import Simulation
+from .source import Sources
+
+MOST_STEPS = 8_000  # before they are folded; at most half of them come after the selection's focus
+MOST_TASKS = 100  # whose lines a step has
+_BLOCKING = ("BL", "BR", "BZ", "XREAD", "WAIT")
+
+
+@dataclass
+class _Task:
+    lane: str
+    worker: int
+    background: bool
+    position: Position
+    name: str = ""  # the subject of its sentences, once it has stood at a line of the learner's
+    awaited: "_Sent | None" = None  # its latest command, until it runs again
+    waited: Step | None = None  # its latest wait for anything else
+
+    @property
+    def who(self) -> str:
+        return self.name or self.lane
+
+
+@dataclass
+class _Sent:
+    command: Command
+    fields: Sequence[bytes]
+    task: _Task | None  # None if it belongs to other traffic
+    link: Link
+    cancellations: int = 0  # of its task, when it was sent
+    step: Step | None = None  # that tells of its sending; dropped if it runs in the usual time
+    reply: str = ""
+    refused: bool = False
+
+
+class _RecordedLink(Link):
+    def __init__(self, recorder: "Recorder", *args: Any) -> None:
+        super().__init__(*args)
+        self._recorder = recorder
+        recorder.links.append(self)
+
+    def record(self, name: str, key: Any, payload: Any) -> Command:
+        command = super().record(name, key, payload)
+        self._recorder.sent(self, command, [b"GET", payload] if type(payload) is bytes else payload)
+        return command
+
+    def ran(self, command: Command, reply: object) -> None:
+        super().ran(command, reply)
+        self._recorder.ran(command, reply)
+
+
+class Recorder:
+    def __init__(self, service: Service, scenario: Scenario, selection: Selection) -> None:
+        self.links: list[Link] = []
+        self.simulation = Simulation(service, scenario, partial(_RecordedLink, self))
+        self._run, self._loop, self._selection = self.simulation.run, self.links[0].loop, selection
+        self._loop.observer = self._after_step
+        self._keys = WatchedKeys(self.links[0].server, self._loop.wall_time() - selection.launched)
+        self._keys.watch(selection.keys)
+        self._sources = Sources()
+        self._usual = LONGEST * scenario.round_trip  # the most that a healthy link takes
+        self._followed = set(selection.requests)
+        self._to_come, self._open = deque(sorted(self._followed)), list[int]()
+        self._tasks: dict[asyncio.Task[Any], _Task] = {}
+        self._sent: dict[int, _Sent] = {}  # by the id of the command, until it has run
+        self._just_sent: list[_Sent] = []
+        self._queries: list[tuple[Query, str, str, list[int | None]]] = []  # with lane, subject and the version read
+        self._incidents: list[Incident] = []  # those that last, until they end
+        self._queries_seen = self._incidents_seen = self._marks_seen = self._after_focus = 0
+        self._steps: deque[Step] = deque(maxlen=MOST_STEPS)
+
+    def steps(self) -> list[Step]:
+        return folded(self._steps)
+
+    @property
+    def _now(self) -> float:
+        """On the scenario's clock, which the loop's becomes only when all workers have started."""
+        return self._loop.now + (0 if self._run.launched else self._selection.launched)
+
+    @property
+    def _within(self) -> bool:
+        return self._selection.start <= self._now <= self._selection.end
+
+    def _lane(self, request: int | None, worker: int) -> str:
+        """Empty for what is not shown."""
+        return lane_of(request, worker) if (self._within if request is None else request in self._followed) else ""
+
+    def _add(
+        self, kind: str, lane: str, sentence: str, command: str = "", reply: str = "", at: float | None = None
+    ) -> Step:
+        time, (keys, more_keys) = self._now if at is None else at, self._keys.shown()
+        tasks = islice(self._tasks.values(), MOST_TASKS)
+        positions = tuple(dict.fromkeys(task.position for task in tasks if task.position.lines))
+        rows = tuple(map(self._row, self._selection.products))
+        held = tuple(dict.fromkeys(incident.label for incident in self._incidents))
+        step = Step(time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held)
+        self._after_focus += time > self._selection.focus
+        if self._after_focus <= MOST_STEPS / 2:
+            self._steps.append(step)
+        return step
+
+    def _drop(self, step: Step | None) -> None:
+        for back, other in enumerate(reversed(self._steps), 1):
+            if other is step:
+                del self._steps[-back]
+                self._after_focus -= other.time > self._selection.focus
+                return
+
+    def _row(self, product: int) -> str:
+        row = self._run.catalogue.row(product)
+        return f"product {product}: " + (
+            f"version {row['version']}, price {row['price']}" if row else "no such product"
+        )
+
+    def _version(self, product: int | None) -> int | None:
+        return row["version"] if product is not None and (row := self._run.catalogue.row(product)) else None
+
+    def _task(self, task: Any, request: int | None, worker: int) -> _Task | None:
+        if not isinstance(task, asyncio.Task):
+            return None
+        if task not in self._tasks and (request is None or request in self._followed):
+            lane, background = lane_of(request, worker), request is not None and task in self._loop.tasks
+            self._tasks[task] = _Task(lane, worker, background, Position(lane, (), background))
+        return self._tasks.get(task)
+
+    # Commands.
+
+    def sent(self, link: Link, command: Command, fields: Sequence[bytes]) -> None:
+        self._expire_keys()
+        sent = self._sent[id(command)] = _Sent(command, fields, None, link)
+        if self._lane(command.request, command.worker) and (running := asyncio.current_task(self._loop)):
+            sent.task, sent.cancellations = self._task(running, command.request, command.worker), running.cancelling()
+            self._keys.watch(display.keys_of(fields))
+            self._just_sent.append(sent)
+
+    def ran(self, command: Command, reply: object) -> None:
+        self._expire_keys()
+        sent, lane = self._sent.pop(id(command)), lane_of(command.request, command.worker)
+        keys = display.keys_of(sent.fields)
+        holder = self._keys.writer(keys[0]) if keys else ""
+        changes = self._keys.refresh(lane, None if sent.task else keys)
+        if not sent.task and not (changes and self._within):
+            return
+        who = sent.task.who if sent.task else lane
+        if self._loop.now - command.sent <= self._usual:
+            self._drop(sent.step)
+        if isinstance(reply, Exception):
+            kind, told, sent.reply = "never ran", narration.is_rejected(who, command), display.reply(reply)
+        elif reply is None and command.name.startswith(_BLOCKING):
+            kind, told = "other command", narration.blocks(who, command)
+        else:
+            key, timed = as_text(keys[0]) if keys else "", replace(command, ran=self._now)
+            kind, told = narration.kind_of(command), narration.runs(who, timed, key, changes, holder)
+            sent.reply = display.reply(reply)
+        if sent.task:
+            self._add(kind, lane, told, display.command(sent.fields), sent.reply)
+        else:
+            self._add(
+                "meanwhile", "", f"Meanwhile, {told[0].lower()}{told[1:]}", display.command(sent.fields), sent.reply
+            )
+
+    def _expire_keys(self) -> None:
+        while expired := self._keys.take_expired(self._now):
+            key, entry = expired
+            if self._selection.start <= entry.expires <= self._selection.end:
+                whose = f", which {entry.writer} set," if entry.writer else ""
+                self._add("expiry", "", f"The TTL of {key}{whose} runs out, and the key is gone.", at=entry.expires)
+
+    # What a step of the loop has brought.
+
+    def _after_step(self, context: Context | None) -> None:
+        """`context` is None for a step of the simulator's own."""
+        self._expire_keys()
+        ran: Any = getattr(self._loop.last, "__self__", None)
+        self._loop.last = task = None  # so that a step which a pause has held back names no task
+        if context is not None and MACHINE in context:
+            task = self._task(ran, context.get(REQUEST), context[MACHINE].worker)
+        moved = task is not None and self._move(ran, task)
+        asked = self._queries_seen < len(self._run.queries)
+        self._note_arrivals()
+        self._note_marks()
+        self._note_faults(only_changes=True)  # a change at the start of a query comes before the query reads its row
+        self._note_queries(task)
+        if task and moved and not (asked or self._just_sent) and (task.lane.startswith("request") or self._within):
+            task.waited = self._add("wait", task.lane, narration.waits(task.who, task.position.lines[-1].code))
+        self._note_commands()
+        self._note_faults()
+        self._note_endings()
+        if task and ran.done():
+            self._finish(ran, task)
+        if self._now > self._selection.end >= 0 and not (self._to_come or self._open or self._queries):
+            self._stop_if_done()
+
+    def _stop_if_done(self) -> None:
+        """The rest of the run is not played, once the requests' own tasks have ended too."""
+        tasks = (task for task in self._tasks.values() if task.lane.startswith("request"))
+        if self._now > self._selection.end + self._run.scenario.timeout or not any(tasks):
+            self._loop.stop()
+
+    def _move(self, running: asyncio.Task[Any], task: _Task) -> bool:
+        """The task has run. Returns whether it now stands at another line."""
+        if sent := task.awaited:
+            self._note_reply(sent, task)
+        lines, before = self._sources.lines(tracebacks.waiting_at(running.get_coro())), task.position.lines
+        if running.done() or not lines:
+            return False
+        task.position = task.position._replace(lines=lines)
+        if not task.name:
+            function = lines[0].function.name.rpartition(".")[2]
+            whose = f"{task.lane}'s {'task ' * task.background}{function}"
+            task.name = whose if task.background or task.lane.startswith("worker") else task.lane
+        if self._steps and (last := self._steps[-1]).kind == "arrival" and last.lane == task.lane:
+            self._steps[-1] = replace(last, positions=(*last.positions, task.position))
+        return lines != before
+
+    def _note_reply(self, sent: _Sent, task: _Task) -> None:
+        """A reply gets a step of its own only if it is late, or never came."""
+        task.awaited, command, now, timeout = None, sent.command, self._loop.now, sent.link.timeout
+        shown = display.command(sent.fields)
+        if timeout is not None and now >= command.sent + timeout - 1e-9 and not self._on_time(sent, timeout):
+            self._add("never ran", task.lane, narration.gives_up(task.who, command, now), shown)
+        elif command.ran is None and sent.refused:
+            self._drop(sent.step)
+            self._add("never ran", task.lane, narration.is_refused(task.who, command), shown, "(connection error)")
+        elif command.ran is not None and sent.reply and now > command.ran + self._usual:
+            self._add("reply", task.lane, narration.hears(task.who, command, now), shown, sent.reply)
+
+    def _on_time(self, sent: _Sent, timeout: float) -> bool:
+        """A paused worker finds its reply waiting, long after its timeout would have passed."""
+        return sent.command.ran is not None and self._loop.now > sent.command.sent + timeout + 1e-9
+
+    def _note_commands(self) -> None:
+        for sent in self._just_sent:
+            assert sent.task
+            last = self._steps[-1] if self._steps else None
+            if last and last is sent.task.waited and last.time == self._now and sent.task.position in last.positions:
+                self._drop(last)  # it only waited for a connection from the pool
+            told = narration.sends(sent.task.who, sent.command)
+            sent.step = self._add("sent", sent.task.lane, told, display.command(sent.fields))
+            sent.task.awaited = sent
+        self._just_sent.clear()
+        for running, task in self._tasks.items():
+            if task.awaited:
+                task.awaited.refused |= task.awaited.link.refusing
+                if running.cancelling() > task.awaited.cancellations:
+                    task.awaited = None
+
+    def _note_arrivals(self) -> None:
+        while self._to_come and self._to_come[0] < len(self._run.requests):
+            request = self._run.requests[self._to_come.popleft()]
+            self._open.append(request.number)
+            self._add("arrival", lane_of(request.number, request.worker), narration.arrives(request))
+
+    def _note_endings(self) -> None:
+        for number in [number for number in self._open if self._run.requests[number].outcome != "pending"]:
+            self._open.remove(number)
+            kind, told = narration.ends(request := self._run.requests[number])
+            self._add(kind, lane_of(number, request.worker), told)
+
+    def _finish(self, running: asyncio.Task[Any], task: _Task) -> None:
+        """`running.exception()` would mark the exception as seen, and so change the run's problems."""
+        if task.name and task.name != task.lane and (task.background or self._within):
+            error = tracebacks.headline(running._exception) if running._exception else ""
+            self._add("task ends", task.lane, narration.task_ends(task.who, running.cancelled(), error))
+        del self._tasks[running]
+
+    def _note_marks(self) -> None:
+        for mark in self._run.marks[self._marks_seen :] if self._within else ():
+            self._add("mark", "", f'The service on worker {mark.worker} marks "{str(mark.text)[:200]}".')
+        self._marks_seen = len(self._run.marks)
+
+    def _note_queries(self, task: _Task | None) -> None:
+        for query in self._run.queries[self._queries_seen :]:
+            if lane := self._lane(query.request, query.worker):
+                self._queries.append((query, lane, who := task.who if task else lane, []))
+                if query.started is None:
+                    self._add("query queued", lane, narration.queues(who, query))
+        self._queries_seen = len(self._run.queries)
+        for followed in list(self._queries):
+            query, lane, who, read = followed
+            if query.started is not None and not read:
+                read.append(self._version(query.product))
+                rivals = (q for q in self._run.queries if q.product == query.product and q.ended > self._loop.now)
+                self._add("query", lane, narration.query_starts(who, query, sum(q is not query for q in rivals)))
+            if query.ended <= self._loop.now:
+                self._queries = [other for other in self._queries if other is not followed]
+                versions = (read[0], self._version(query.product)) if read else None
+                self._add("query ends", lane, narration.query_ends(who, query, versions))
+
+    def _note_faults(self, only_changes: bool = False) -> None:
+        for incident in self._run.scheduler.incidents[self._incidents_seen :]:
+            if only_changes and not isinstance(incident.fault, faults.Change):
+                return
+            self._incidents_seen += 1
+            self._incidents = in_force([*self._incidents, incident], self._loop.now)
+            if self._within:
+                self._add("fault", "", narration.fault_begins(incident))
+            if isinstance(incident.fault, faults.Kill | faults.Restart):
+                self._tasks = {key: task for key, task in self._tasks.items() if task.worker != incident.worker}
+        if only_changes:
+            return
+        for incident in [i for i in self._incidents if lasts_until(i) <= self._loop.now]:
+            self._incidents = [other for other in self._incidents if other is not incident]
+            if self._within and (told := narration.fault_ends(incident)):
+                self._add("fault ends", "", told)
+        last = self._run.scheduler.incidents[-1:]
+        if last and last[0].start == self._loop.now and self._keys.refresh("") and self._steps:
+            self._steps[-1] = replace(self._steps[-1], keys=self._keys.shown()[0], more_keys=False)  # a flush

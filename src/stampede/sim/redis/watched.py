@@ -1,0 +1,67 @@
+"""The keys that the step player shows. They are read straight from the table, so that looking changes nothing."""
+
+import math
+from collections.abc import Iterable
+from itertools import islice
+
+from ...trace.narration import Changes
+from ...trace.outline import as_text
+from ...trace.steps import Entry
+from . import display
+from .server import Server
+
+SHOWN = 8
+WATCHED = 32
+
+
+class WatchedKeys:
+    def __init__(self, server: Server, zero: float) -> None:
+        """`zero` is the wall time at the scenario's time 0."""
+        self._db, self._loop, self._zero = server.fake.dbs[0], server.loop, zero
+        self._entries: dict[bytes, Entry | None] = {}  # the key that was used last comes last
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._entries
+
+    def watch(self, keys: Iterable[bytes]) -> None:
+        for key in islice(keys, SHOWN):
+            self._entries[key] = self._entries.pop(key) if key in self._entries else self._read(key, "")
+        for key in list(self._entries)[:-WATCHED]:
+            del self._entries[key]
+
+    def writer(self, key: bytes) -> str:
+        return entry.writer if (entry := self._entries.get(key)) else ""
+
+    def refresh(self, writer: str, keys: Iterable[bytes] | None = None) -> Changes:
+        """Read `keys` or all again. While Redis has few keys, those that a script did not declare are found too."""
+        if keys is None and len(self._db._dict) <= SHOWN:
+            self._entries = dict.fromkeys(self._db._dict) | self._entries
+        changes = {}
+        for key in list(self._entries) if keys is None else filter(self._entries.__contains__, keys):
+            before, after = self._entries[key], self._read(key, writer)
+            if (before and before[:2]) != (after and after[:2]):
+                self._entries[key], changes[as_text(key)] = after, (before, after)
+        return changes
+
+    def take_expired(self, now: float) -> tuple[str, Entry] | None:
+        """Forget the first key to have expired before `now`, and return it."""
+        due = [(entry.expires, key, entry) for key, entry in self._entries.items() if entry and entry.expires < now]
+        if not due:
+            return None
+        _, key, entry = min(due)
+        self._entries[key] = None
+        return as_text(key), entry
+
+    def shown(self) -> tuple[dict[str, Entry], bool]:
+        """The keys that were used last, by name, and whether Redis has more."""
+        latest = dict([(key, entry) for key, entry in self._entries.items() if entry][-SHOWN:])
+        now = self._loop.wall_time()
+        more = any(key not in latest and (item.expireat or now) >= now for key, item in self._db._dict.items())
+        return {as_text(key): latest[key] for key in sorted(latest)}, more
+
+    def _read(self, key: bytes, writer: str) -> Entry | None:
+        item = self._db._dict.get(key)
+        if item is None or item.expireat is not None and item.expireat < self._loop.wall_time():
+            return None
+        expires = math.inf if item.expireat is None else item.expireat - self._zero
+        return Entry(display.stored(item.value), expires, writer)
