@@ -84,24 +84,25 @@ def start(folder, *options):
     return CliRunner().invoke(main, ["start", str(folder), "--copy-only", *options])
 
 
-def test_a_newer_release_adds_what_is_missing_and_changes_nothing(tmp_path, monkeypatch):
+def test_a_newer_release_adds_what_is_missing_and_keeps_what_was_edited(tmp_path, monkeypatch):
     folder, newer = tmp_path / "mon cours é", tmp_path / "newer"
     start(folder)
     course.copy_to(newer)
     edited, deleted = folder / "labs/01-stampede.ipynb", folder / course.FIRST_LESSON
     edited.write_text("mine")
+    lesson = deleted.read_bytes()
     deleted.unlink()
     (newer / "labs/01-stampede.ipynb").write_text("rewritten")
     (newer / "labs/99-new.ipynb").write_text("new")
     monkeypatch.setattr(course, "source", lambda: newer)
     assert "(2 files added)" in start(folder).stdout
     assert (edited.read_text(), (folder / "labs/99-new.ipynb").read_text()) == ("mine", "new")
-    assert deleted.read_bytes() == (ROOT / course.FIRST_LESSON).read_bytes()
+    assert deleted.read_bytes() == lesson
 
 
 def test_the_solutions_can_be_held_back_and_handed_out_later(tmp_path):
     start(tmp_path, "--no-solutions")
-    assert {path.name for path in tmp_path.iterdir()} == {"notebooks", "labs", "docs", "compose.yaml"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"notebooks", "labs", "docs", "compose.yaml"}
     start(tmp_path)
     assert (tmp_path / "solutions/01-stampede.ipynb").exists()
 

@@ -14,6 +14,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from lesson import ROOT
 
 from stampede import course
+from stampede.course import versions
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 NOTEBOOKS = [file.as_posix() for file in course.files() if file.suffix == ".ipynb"]
@@ -68,7 +69,7 @@ def install(tmp_path_factory):
 def test_an_installed_course_brings_all_its_files_and_checks_a_lab(install, source):
     programs, folder = install(source)
     for file in course.files():
-        assert (folder / file).read_bytes() == (ROOT / file).read_bytes()
+        assert versions.of_file(folder / file) == versions.of_file(ROOT / file)
     assert "passed" in run(programs / "stampede", "check", "cache-aside", "solutions/01-stampede.ipynb", cwd=folder)
 
 
@@ -85,7 +86,7 @@ def test_all_that_the_notebooks_and_the_package_import_is_installed(install):
     run(programs / "python", "-c", f"import {', '.join(modules)}", cwd=folder)
 
 
-# The two copies are the same byte for byte, so they take turns. nbval runs every notebook in the checkout, so
+# The two copies are the same, so they take turns. nbval runs every notebook in the checkout, so
 # only the mutex's lesson, lab and solution are run here by default.
 @pytest.mark.parametrize(
     ("notebook", "source"),

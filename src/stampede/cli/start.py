@@ -1,6 +1,7 @@
 """`stampede start`: a working copy of the course, opened in JupyterLab."""
 
 import os
+import textwrap
 from pathlib import Path
 
 import click
@@ -19,21 +20,21 @@ class WithJupyterOptions(click.Command):
 
 @click.command(cls=WithJupyterOptions)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
-@click.option("--no-solutions", is_flag=True, help="Leave the solutions out of the folder.")
+@click.option("--no-solutions", is_flag=True, help="Leave out the solutions and the instructor's guide.")
 @click.option("--copy-only", is_flag=True, help="Do not start JupyterLab, as on a hub where it already runs.")
 @click.pass_context
 def start(ctx: click.Context, folder: Path | None, no_solutions: bool, copy_only: bool) -> None:
     """Copy the course to FOLDER (the working folder you are in, or my-course) and open it in JupyterLab.
 
-    A file that is already there is never overwritten. Options after -- go to JupyterLab.
+    After an upgrade, it refreshes the files that you never edited. An edited file is never overwritten.
+    Options after -- go to JupyterLab.
     """
-    parts = tuple(name for name in course.PARTS if not (no_solutions and name == "solutions"))
     folder = _destination(folder)
     try:
-        added = course.copy_to(folder, parts)
+        update = course.copy_to(folder, solutions=not no_solutions)
     except OSError as error:
         raise StampedeError(f"Cannot copy the course to {folder}: {error}. Name another folder.") from None
-    click.echo(f"The course is in {folder.resolve()} ({len(added)} files added).")
+    _report(folder, update)
     if copy_only:
         return
     options = [f"--LabApp.default_url=/lab/tree/{course.FIRST_LESSON}"]
@@ -44,6 +45,22 @@ def start(ctx: click.Context, folder: Path | None, no_solutions: bool, copy_only
     from .jupyterlab import launch  # slow to import
 
     launch([*options, *ctx.meta["jupyter"]])
+
+
+def _report(folder: Path, update: course.Update) -> None:
+    refreshed = f", {len(update.refreshed)} refreshed" if update.refreshed else ""
+    click.echo(f"The course is in {folder.resolve()} ({len(update.added)} files added{refreshed}).")
+    edited = (
+        "These have a newer version, and were left alone because you edited them. To get it beside yours, run "
+        "`stampede reset LAB` for a lab. Rename any other file, and run `stampede start` again."
+    )
+    running = (
+        "These have a newer version, and were left alone because they are running in JupyterLab. Choose "
+        "File > Close and Shut Down Notebook for each, and run `stampede start` again."
+    )
+    for advice, files in ((edited, update.edited), (running, update.running)):
+        if files:
+            click.echo("\n  ".join([textwrap.fill(advice, 100), *(file.as_posix() for file in files)]))
 
 
 def _destination(folder: Path | None) -> Path:

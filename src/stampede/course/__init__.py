@@ -1,15 +1,21 @@
 """Where the course's notebooks are, and how a learner gets a copy to work in."""
 
 import itertools
+import json
 import os
-import shutil
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from ..run.progress import watcher
+from . import versions
 
 FOLDERS = ("notebooks", "labs", "solutions", "docs")
 PARTS = (*FOLDERS, "compose.yaml")
+GIVES_AWAY = ("solutions/", "docs/teaching.md")  # the guide lists each lab's wrong turns
 FIRST_LESSON = "notebooks/00-start-here.ipynb"
 WORKING_FOLDER = Path("my-course")
 
@@ -31,16 +37,88 @@ def files(parts: tuple[str, ...] = PARTS) -> Iterator[Path]:
                 yield relative
 
 
-def copy_to(folder: Path, parts: tuple[str, ...] = PARTS) -> list[Path]:
-    """Add the files that `folder` lacks, and return them. A file that is there is never touched."""
-    missing = [file for file in files(parts) if not (folder / file).exists()]
-    for file in missing:
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        # Half a file would pass for the learner's own, and so would never be mended.
-        partial = (folder / file).with_name(f".{file.name}.partial")
-        shutil.copyfile(source() / file, partial)
-        partial.replace(folder / file)
-    return missing
+@dataclass
+class Update:
+    """What `copy_to` did. Paths are relative to the working folder."""
+
+    added: list[Path] = field(default_factory=list)
+    refreshed: list[Path] = field(default_factory=list)
+    # These have a newer version, and were left as they are.
+    edited: list[Path] = field(default_factory=list)
+    running: list[Path] = field(default_factory=list)
+
+
+def copy_to(folder: Path, *, solutions: bool = True) -> Update:
+    """Add the files that `folder` lacks, and refresh those that were never edited. An edited file is never touched.
+
+    Without `solutions`, neither they nor the instructor's guide are added.
+    """
+    update, record = Update(), versions.read_record(folder)
+    found = {file.as_posix(): versions.of_file(folder / file) for file in files() if (folder / file).is_file()}
+    origin = versions.likeliest_origin(found)
+    for file in files():
+        name, latest = file.as_posix(), versions.of_file(source() / file)
+        if name not in found:
+            if (folder / file).exists() or not solutions and name.startswith(GIVES_AWAY):
+                continue
+            _write(folder / file, _for_learner(file))
+            update.added.append(file)
+        elif found[name] != latest:
+            if found[name] not in [*record.get(name, ()), *versions.shipped(name)]:
+                if record.setdefault(name, [origin.get(name, "")])[-1] != latest:
+                    update.edited.append(file)
+                continue
+            if has_kernel(folder / file):
+                update.running.append(file)
+                continue
+            _write(folder / file, _for_learner(file))
+            update.refreshed.append(file)
+        versions.note(record, name, latest)
+    _save_record(folder, record)
+    return update
+
+
+def replace(file: Path, original: Path) -> None:
+    """Write the course's `original`, a path such as labs/02-mutex.ipynb, to `file`, whatever was there."""
+    _write(file, _for_learner(original))
+    if is_working_folder(folder := file.resolve().parent.parent):
+        record = versions.read_record(folder)
+        versions.note(record, original.as_posix(), versions.of_file(file))
+        _save_record(folder, record)
+
+
+def has_kernel(notebook: Path) -> bool:
+    """If so, its tab may hold edits that are not saved. Jupyter gives each kernel its notebook in JPY_SESSION_NAME."""
+    for process in psutil.process_iter() if notebook.suffix == ".ipynb" else ():
+        with suppress(psutil.Error, OSError, KeyError):  # it has ended, is another user's, or has no notebook
+            if "ipykernel_launcher" in process.cmdline() and notebook.samefile(process.environ()["JPY_SESSION_NAME"]):
+                return True
+    return False
+
+
+def _for_learner(file: Path) -> bytes:
+    """A lesson's saved outputs would give away each prediction that it asks for."""
+    content = (source() / file).read_bytes()
+    if not file.match("notebooks/*.ipynb"):
+        return content
+    lesson = json.loads(content)
+    for cell in lesson["cells"]:
+        if cell["cell_type"] == "code":
+            cell.update(outputs=[], execution_count=None)
+    return f"{json.dumps(lesson, indent=1, ensure_ascii=False)}\n".encode()
+
+
+def _write(file: Path, content: bytes) -> None:
+    """Half a file would pass for the learner's own, and so would never be mended."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{file.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(file)
+
+
+def _save_record(folder: Path, record: versions.Record) -> None:
+    if record != versions.read_record(folder):
+        _write(folder / versions.RECORD, json.dumps(record, indent=1).encode())
 
 
 def is_working_folder(folder: Path) -> bool:

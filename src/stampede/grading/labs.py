@@ -2,10 +2,7 @@
 
 import itertools
 import re
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from .. import course, exercises
 from ..errors import StampedeError
@@ -46,26 +43,17 @@ def restore(file: Path) -> Path | None:
             f"{file} is the course's own copy, from which labs are restored. Work in the folder that "
             "`stampede start` makes, and name that."
         )
-    if file.exists() and _has_kernel(file):
+    if file.exists() and course.has_kernel(file):
         raise StampedeError(
             f"{file} is running in JupyterLab, where it may have edits that are not saved, so nothing was changed.\n"
             "Open it there, choose File > Save Notebook, then File > Close and Shut Down Notebook, and reset it again."
         )
-    fresh, kept = original.read_bytes(), None
-    if file.exists() and file.read_bytes() != fresh:
+    kept = None
+    if file.exists() and file.read_bytes() != original.read_bytes():
         names = (file.with_suffix(f".old-{number}.ipynb") for number in itertools.count(1))
         kept = file.rename(next(name for name in names if not name.exists()))
-    file.write_bytes(fresh)
+    course.replace(file, Path("labs", file.name))
     return kept
-
-
-def _has_kernel(notebook: Path) -> bool:
-    """Jupyter gives each kernel the path of its notebook in JPY_SESSION_NAME."""
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError, KeyError):  # it has ended, is another user's, or has no notebook
-            if "ipykernel_launcher" in process.cmdline() and notebook.samefile(process.environ()["JPY_SESSION_NAME"]):
-                return True
-    return False
 
 
 def is_kept_copy(file: Path) -> bool:
