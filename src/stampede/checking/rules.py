@@ -155,7 +155,7 @@ def heals(*, may_refuse: bool = False) -> Rule:
                 when = f"It came {request.arrived - max(map(felt_until, past)):.1f} s after the last fault had ended."
             else:
                 when = "There had been no fault."
-            expected = f"From {RECOVERY:g} s after a fault, and before it, every request is answered."
+            expected = f"Every request is answered, except during a fault and for {RECOVERY:g} s after it."
             return Violation(expected, f"{fate(request)} {when}", [*culprits(trace, request), request])
         return None
 
