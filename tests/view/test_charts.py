@@ -8,7 +8,19 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 from services import Locked
 
-from stampede import Burst, Kill, QueryStarts, Scenario, StampedeError, Traffic, chart, compare, simulate, timeline
+from stampede import (
+    Burst,
+    Flush,
+    Kill,
+    QueryStarts,
+    Scenario,
+    StampedeError,
+    Traffic,
+    chart,
+    compare,
+    simulate,
+    timeline,
+)
 from stampede.trace import most_at_once
 from stampede.view import series
 from stampede.view.charts import Redrawer
@@ -64,3 +76,12 @@ def test_a_chart_drawn_over_another_has_the_pixels_of_a_new_one():
     for traces in (killed, calm, killed, {"A": calm, "B": killed}, {"C": calm, "D": calm}):
         over, new = redrawer.png(chart(traces, "Title")), chart(traces, "Title").png
         assert np.array_equal(imread(io.BytesIO(over)), imread(io.BytesIO(new)))
+
+
+def test_a_band_too_thin_to_see_is_pointed_out_and_many_faults_are_numbered():
+    faults = [Flush(at=0.3), Kill(at=0.5, worker=1), Kill(at=0.6, worker=2)]
+    trace = simulate(Locked, Scenario([Traffic(2_000, 1)], faults=faults))
+    top, _, bottom = chart(trace.between(0.1, 0.45)).figure.axes
+    assert [text.get_text() for text in (*top.texts, *bottom.texts)] == ["Redis flushed", "1 answered by a query"]
+    *numbers, key = (" ".join(text.get_text().split()) for text in chart(trace).figure.axes[0].texts)
+    assert (numbers, key) == (["1", "2", "3"], "1: Redis flushed 2: worker 1 killed 3: worker 2 killed")

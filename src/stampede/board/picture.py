@@ -115,8 +115,8 @@ class Board(Picture):
         axes.axis("off")
         for x, failure in enumerate(self.failures):
             heading = "\n".join(_heading(failure)).strip()
-            axes.text(x + 0.5, -1.4, heading, ha="center", va="bottom", size=8, weight="bold")
-            axes.text(x + 0.5, -0.15, f"{failure.unit}\n≤ {failure.limit:g}", ha="center", va="bottom", size=7.5)
+            axes.text(x + 0.5, -1.4, heading, ha="center", va="bottom", size=7.5, weight="bold")
+            axes.text(x + 0.5, -0.15, f"{failure.unit}\n≤ {failure.limit:g}", ha="center", va="bottom", size=7)
         for y, (row, scores) in enumerate(self.scores.items()):
             name = row if len(row) <= 19 else f"{row[:8]}…{row[-10:]}"
             weight = "bold" if row in self.yours else "normal"
@@ -124,10 +124,12 @@ class Board(Picture):
             for x, score in enumerate(scores.values()):
                 dark = score.verdict in ("held", "halted")
                 fill, alpha = COLOURS[_FILLS[score.verdict]], 1.0 if dark else 0.35
-                axes.add_patch(Rectangle((x + 0.02, y + 0.06), 0.96, 0.88, color=fill, alpha=alpha, linewidth=0))
+                axes.add_patch(Rectangle((x + 0.05, y + 0.09), 0.9, 0.82, color=fill, alpha=alpha, linewidth=0))
                 ink = "white" if dark else COLOURS["fault"]
-                style = {"color": ink, "weight": "bold" if score.held else "normal", "size": 8.5}
-                axes.text(x + 0.5, y + 0.53, _marked(score.headline, score), style, ha="center", va="center")
+                text = _marked(score.headline, score)
+                size = min(8.5, 92 * width / len(self.failures) / len(text))  # points, so that it stays in its cell
+                style = {"color": ink, "weight": "bold" if score.held else "normal", "size": size}
+                axes.text(x + 0.5, y + 0.53, text, style, ha="center", va="center")
         shown = {score.verdict for scores in self.scores.values() for score in scores.values()}
         key = " ".join(words for verdict, words in _LEGEND.items() if verdict in shown)
         figure.text(_NAMES / WIDTH, 0.12 / height, key, size=8.5)

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+THIN = 0.12  # of the bottom panel's tallest stack
+
+
 class Chart(Picture):
     """It keeps its traces: `result["Mutex"].db_queries`."""
 
@@ -26,7 +29,9 @@ class Chart(Picture):
         self.traces = dict(traces)
         title = with_warning(title or finding(self.traces), self.traces)
         warnings = [f"{name}: {trace.warning}" for name, trace in self.traces.items() if trace.warning]
-        super().__init__(title, 5.4 + title_room(title), self._draw_columns, "\n".join([table(self.traces), *warnings]))
+        super().__init__(
+            title, 4.15 + title_room(title), self._draw_columns, "\n".join([table(self.traces), *warnings])
+        )
 
     def __getitem__(self, name: str) -> Trace:
         if name not in self.traces:
@@ -42,7 +47,19 @@ class Chart(Picture):
         """The columns, the height and the inches above the panels. Charts that agree in it can share a figure."""
         several = len(self.traces) > 1
         names = several * (0.1 + 0.17 * max(name.count("\n") + 1 for name in self._names))
-        return len(self.traces), self._height, title_room(self.title) + names
+        return len(self.traces), self._height, title_room(self.title) + names + 0.17 * len(self._fault_key)
+
+    @property
+    def _fault_numbers(self) -> dict[str, str]:
+        """More than two faults are numbered, since their names would run into each other and into the data."""
+        incidents = sorted((i for trace in self.traces.values() for i in trace.incidents), key=lambda i: i.start)
+        labels = dict.fromkeys(incident.label for incident in incidents)
+        return {label: str(number) for number, label in enumerate(labels, 1)} if len(labels) > 2 else {}
+
+    @property
+    def _fault_key(self) -> list[str]:
+        entries = [f"{number}: {label}".replace(" ", "\xa0") for label, number in self._fault_numbers.items()]
+        return textwrap.wrap("    ".join(entries), 125, max_lines=3, placeholder=" …")
 
     def _draw_columns(self, figure: "Figure") -> None:
         traces = self.traces
@@ -51,20 +68,28 @@ class Chart(Picture):
         end = max(start + 0.01, *(trace.end for trace in traces.values()))
         coarse = _edges(start, end, max(len(trace.requests) for trace in traces.values()))
         panels[0, 0].set_xlim(start - 0.005 * (end - start), end)
-        tops = np.zeros(3)
+        tops, numbers = np.zeros(3), self._fault_numbers
+        counts = [series.endings(trace, coarse) for trace in traces.values()]
+        fullest = max(each.sum(axis=0).max() for each in counts)
+        marked = [_endings(axes, each, coarse, fullest) for axes, each in zip(panels[2], counts, strict=True)]
+        tops[2] = fullest * (1.4 if any(marked) else 1)
         for name, trace, column in zip(self._names, traces.values(), panels.T, strict=True):
             drawn = _load(column[0], trace, np.linspace(start, end, 301))
-            tops = np.maximum(tops, (drawn, _latency(column[1], trace, coarse), _endings(column[2], trace, coarse)))
-            for row, axes in enumerate(column):
-                mark_faults(axes, list(trace.incidents), named=row == 0)
+            tops = np.maximum(tops, (drawn, _latency(column[1], trace, coarse), 0))
+            mark_faults(column[0], list(trace.incidents), name=lambda label: numbers.get(label, label))
+            for axes in column[1:]:
+                mark_faults(axes, list(trace.incidents), name=lambda label: "")
             if len(traces) > 1:
                 column[0].set_title(name, size=10, loc="left", y=1, parse_math=False)
+        if numbers:
+            place = (0.115, 1 - (title_room(self.title) - 0.04) / self._height)
+            panels[0, 0].text(*place, "\n".join(self._fault_key), transform=figure.transFigure, size=8.5, va="top")
         labels = (
             "database\n(queries at once)",
             "latency\n(ms)",
             f"requests\n(per {_span(coarse[1] - coarse[0])})",
         )
-        for axes, label, top, ticks in zip(panels[:, 0], labels, tops, (5, 3, 3), strict=True):
+        for axes, label, top, ticks in zip(panels[:, 0], labels, tops, (4, 2, 2), strict=True):
             axes.set_ylim(0, max(top, 1) * 1.18)
             axes.set_ylabel(label, size=9.5)
             axes.yaxis.set_label_coords(0.047, 0.5, _beside(figure, axes))
@@ -92,21 +117,21 @@ class Redrawer:
     def png(self, picture: Picture) -> bytes:
         """The same pixels as `picture.png`, packed more quickly and less tightly."""
         if not isinstance(picture, Chart) or "figure" in vars(picture):  # its maker may have drawn on it
-            return to_png(picture.figure, compression=2)
+            return to_png(picture.figure, compression=1)
         if not self._figure or picture.layout != self._layout:
             self._figure, self._layout = picture.blank_figure(), picture.layout
-        return to_png(picture.draw_on(self._figure), compression=2)
+        return to_png(picture.draw_on(self._figure), compression=1)
 
 
 def _new_panels(figure: "Figure", columns: int, height: float, above: float) -> Any:
-    grid: dict[str, Any] = {"left": 0.115, "right": 0.98, "top": 1 - above / height, "bottom": 1.0 / height}
+    grid: dict[str, Any] = {"left": 0.115, "right": 0.98, "top": 1 - above / height, "bottom": 0.88 / height}
     grid |= {"hspace": 0.14, "wspace": 0.08, "height_ratios": [2, 1, 1]}
     panels = figure.subplots(3, columns, sharex=True, sharey="row", squeeze=False, gridspec_kw=grid)
     for axes in panels.flat:
         tidy(axes)
         axes.locator_params(axis="x", nbins=max(3, 8 // columns))
     for axes in panels[2]:
-        axes.set_xlabel("time (s)", size=9.5)
+        axes.set_xlabel("time (s)", size=9.5, labelpad=2)
     # Left to place a label itself, matplotlib lays out the ticks once more, even if the label is empty.
     for axis in [*(axes.xaxis for axes in panels[:2].flat), *(axes.yaxis for axes in panels[:, 1:].flat)]:
         axis.set_label_coords(0, 0)
@@ -162,12 +187,23 @@ def _latency(axes: "Axes", trace: Trace, edges: series.Floats) -> float:
     return float(np.nan_to_num(p99).max())
 
 
-def _endings(axes: "Axes", trace: Trace, edges: series.Floats) -> float:
-    level = np.zeros(len(edges) - 1)
-    for (label, colour), counts in zip(series.ENDINGS.items(), series.endings(trace, edges), strict=True):
+def _endings(axes: "Axes", endings: series.Floats, edges: series.Floats, fullest: float) -> bool:
+    """Returns whether a band was too thin to see, and so is pointed out above the stack, with its count."""
+    level, thin = np.zeros(len(edges) - 1), []
+    for row, ((label, colour), counts) in enumerate(zip(series.ENDINGS.items(), endings, strict=True)):
         _fill(axes, edges, level, level + counts, colour, label)
         level = level + counts
-    return float(level.max())
+        if row and 0 < counts.max() < THIN * fullest:
+            thin.append((row > 1, counts.sum(), row, label, colour))
+    if not thin:
+        return False
+    _, total, row, label, colour = max(thin)  # a request that got no answer matters more than one that cost a query
+    times, across = ((edges[:-1] + edges[1:]) / 2)[endings[row] > 0], axes.get_xaxis_transform()
+    axes.plot(times, [0.68] * len(times), "v", color=COLOURS[colour], markersize=4, transform=across)
+    late = times[0] > np.mean(axes.get_xlim())
+    place, side = (times[-1], "right") if late else (times[0], "left")
+    axes.text(place, 0.79, f"{total:,.0f} {label}", transform=across, ha=side, size=8.5)
+    return True
 
 
 def finding(traces: Mapping[str, Trace]) -> str:

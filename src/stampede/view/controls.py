@@ -12,10 +12,14 @@ from ..errors import StampedeError
 # A selection slider's own readout takes typing and ignores it. It shows only during a drag, which it alone can follow.
 STYLE = """
 .stampede-slider .widget-readout, .stampede-slider:has(.noUi-active) .widget-text { display: none; }
+.stampede-slider:has(.noUi-active) { padding-right: 108px; }
 .stampede-slider:has(.noUi-active) .widget-readout {
-    display: block; position: absolute; left: 100%; width: 130px; max-width: none; padding-left: 13px; text-align: left;
+    display: block; position: absolute; left: 100%; width: 104px; max-width: none; padding-left: 13px; text-align: left;
 }
 .stampede-slider .widget-slider { position: relative; overflow: visible; }
+.stampede-slider { flex-wrap: wrap; }
+.stampede-slider > .widget-label { flex-basis: 100%; padding-left: 150px; }
+.stampede-slider > .widget-label:empty { display: none; }
 """
 
 
@@ -35,8 +39,8 @@ def slider_for(experiment: Callable[..., object], name: str, values: Sequence[An
         value=start,
         description=name.replace("_", " "),
         continuous_update=False,
-        style={"description_width": "170px"},
-        layout={"width": "550px"},
+        style={"description_width": "140px"},
+        layout={"width": "auto", "flex": "1 1 0"},
     )
     slider.label = labels[slider.index]  # ipywidgets leaves it None on a slider that starts at its first value
     return slider
@@ -47,7 +51,7 @@ class SliderRow:
 
     def __init__(self, slider: Any) -> None:
         self.slider = slider
-        self.text = widgets.Text(slider.label, continuous_update=False, layout={"width": "130px", "flex": "none"})
+        self.text = widgets.Text(slider.label, continuous_update=False, layout={"width": "104px", "flex": "none"})
         self.note = widgets.Label()
         self.box = widgets.HBox([slider, self.text, self.note]).add_class("stampede-slider")
         self._css_class = f"stampede-{slider.model_id}"

@@ -12,6 +12,7 @@ from .style import tidy
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from PIL.Image import Image
 
 WIDTH = 9.0  # inches
 
@@ -58,9 +59,18 @@ class Picture:
             print(self.text)
 
 
+def to_image(figure: "Figure") -> "Image":
+    """Straight from the canvas, and with no alpha channel, which is quicker than `savefig`."""
+    from PIL.Image import frombuffer
+
+    canvas: Any = figure.canvas
+    canvas.draw()
+    return frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+
+
 def to_png(figure: "Figure", compression: int = 6) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": compression})
+    to_image(figure).save(file, "png", compress_level=compression)
     return file.getvalue()
 
 

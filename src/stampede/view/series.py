@@ -52,11 +52,15 @@ def latency_ms(trace: Trace, edges: Floats) -> tuple[Floats, Floats]:
     return ordered[p50], ordered[p99]
 
 
-def endings(trace: Trace, edges: Floats) -> Floats:
-    """A row for each of `ENDINGS`: how many of the requests that arrived in each slice ended so."""
+def ending_kinds(trace: Trace) -> list[int]:
+    """For each request, the place in `ENDINGS` of the way it ended."""
     # A refresh that a request only set off, or a query that failed, did not give it its answer.
     queried = {query.request: query.ended for query in reversed(trace.queries) if not query.failed}
-    kinds = [_ENDING.get(r.outcome, int(queried.get(r.number, np.inf) <= r.ended)) for r in trace.requests]
+    return [_ENDING.get(r.outcome, int(queried.get(r.number, np.inf) <= r.ended)) for r in trace.requests]
+
+
+def endings(trace: Trace, edges: Floats) -> Floats:
+    """A row for each of `ENDINGS`: how many of the requests that arrived in each slice ended so."""
     counts = np.zeros((len(ENDINGS), len(edges) - 1))
-    np.add.at(counts, (np.array(kinds, dtype=int), _slices(trace, edges)), 1)
+    np.add.at(counts, (np.array(ending_kinds(trace), dtype=int), _slices(trace, edges)), 1)
     return counts

@@ -3,6 +3,7 @@
 A run takes place on a thread, so that the kernel stays free to hear the next move or the Stop button.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,16 @@ Experiment = Callable[..., Trace | Mapping[str, Trace] | Picture]
 WIDGET = "application/vnd.jupyter.widget-view+json"
 STALE = "stampede-stale"
 _FADED = "{ opacity: 0.25; filter: grayscale(1); }"
+# The sliders stand two abreast, and the progress bar lies over the chart, so that all fits on a projector.
+_LAYOUT = """
+.stampede-explorer.widget-box {
+    display: grid; grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr)); max-width: 910px;
+}
+.stampede-explorer > :not(.stampede-slider) { grid-column: 1 / -1; }
+.stampede-explorer > .stampede-busy { height: 0; margin: 0; overflow: visible; justify-content: center; z-index: 1; }
+.stampede-busy > * { top: 120px; position: relative; }
+.stampede-explorer > .widget-html:has(.widget-html-content:empty) { display: none; }
+"""
 
 
 class _Stopped(BaseException):
@@ -60,9 +71,12 @@ class Explorer:
         self.rows = {name: controls.SliderRow(slider) for name, slider in self.sliders.items()}
         self.bar = widgets.FloatProgress(max=1.0)
         self.stop_button = widgets.Button(description="Stop")
-        self.busy = widgets.HBox([self.bar, self.stop_button], layout={"visibility": "hidden"})
+        self.busy = widgets.HBox([self.bar, self.stop_button], layout={"visibility": "hidden"}).add_class(
+            "stampede-busy"
+        )
         self.status = widgets.HTML()  # why the latest run drew nothing
         self.image = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
+        self.image.add_class(f"stampede-{self.image.model_id}")
         self.words = widgets.HTML()
         self.result = widgets.VBox([self.image, self.words]).add_class("stampede-result")
         self.redrawer = Redrawer()
@@ -156,8 +170,15 @@ class Explorer:
         self.image.value, self.words.value = chart.png, preformatted(chart.words)
         # The browser itself fades the chart of a handle that has moved: during a drag, or when no kernel hears of it.
         stale = [f".{STALE}", *(f"{row.once_moved()} ~ .stampede-result" for row in self.rows.values())]
-        self._style.value = f"<style>{controls.STYLE} {self._saved.hiding_style} {', '.join(stale)} {_FADED}</style>"
+        styles = [controls.STYLE, _LAYOUT, self._fit(chart), self._saved.hiding_style, ", ".join(stale), _FADED]
+        self._style.value = f"<style>{' '.join(styles)}</style>"
         self.result.remove_class(STALE)
+
+    def _fit(self, chart: Chart) -> str:
+        """In a low window the chart shrinks, to leave room for JupyterLab's bars, the sliders and the table."""
+        others = 140 + 32 * math.ceil(len(self.rows) / 2) + 17 * min(8, len(chart.words.splitlines()))
+        look = f"max-height: max(280px, 100vh - {others}px); object-fit: contain; object-position: left;"
+        return f".stampede-{self.image.model_id} {{ {look} }}"
 
 
 class _Notes(Watcher):

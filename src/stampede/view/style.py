@@ -1,5 +1,6 @@
 """One colour for each concept, in every chart and diagram. The hues are Okabe and Ito's colour-blind-safe set."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..trace import Incident
@@ -26,8 +27,11 @@ def tidy(axes: "Axes") -> None:
     axes.tick_params(labelsize=9, length=3, color=COLOURS["timed out"])
 
 
-def mark_faults(axes: "Axes", incidents: list[Incident], scale: float = 1.0, named: bool = True) -> None:
-    """A line where each fault began, shaded while it lasted. `scale` turns seconds into the axis's unit."""
+def mark_faults(axes: "Axes", incidents: list[Incident], scale: float = 1.0, name: Callable[[str], str] = str) -> None:
+    """A line where each fault began, shaded while it lasted.
+
+    `scale` turns seconds into the axis's unit, and `name` a fault's label into the text at its line, if any.
+    """
     left, right = axes.get_xlim()
     rows: dict[str, int] = {}
     for incident in {(incident.label, incident.start): incident for incident in incidents}.values():
@@ -39,13 +43,13 @@ def mark_faults(axes: "Axes", incidents: list[Incident], scale: float = 1.0, nam
         axes.axvline(start, color=COLOURS["fault"], linewidth=0.9, linestyle=":", alpha=1 if first else 0.25)
         if end > start:
             axes.axvspan(start, end, color=COLOURS["fault"], alpha=0.06, linewidth=0)
-        if named and first:
-            late = start > left + 0.8 * (right - left)
+        if first and (text := name(incident.label)):
+            late = start > left + 0.8 * (right - left) and len(text) > 2
             axes.annotate(
-                incident.label,
+                text,
                 (start, 1),
                 xycoords=("data", "axes fraction"),
-                xytext=(-3 if late else 3, -2 - 11 * (row % 3)),
+                xytext=(-3 if late else 3, -2 - 11 * (row % (3 if len(text) > 2 else 2))),
                 textcoords="offset points",
                 ha="right" if late else "left",
                 va="top",
