@@ -6,3 +6,9 @@ os.environ["STAMPEDE_PROGRESS"] = "0"
 os.environ["STAMPEDE_LIVE"] = "replay"  # the tests marked `live` run the lessons' live claims for real
 
 pytest_plugins = ["live.plugin", "scheduling"]
+
+
+def pytest_collectstart(collector):
+    """nbval compares no pictures, and a player's HTML holds one."""
+    if hasattr(collector, "skip_compare"):
+        collector.skip_compare += ("text/html",)

@@ -12,13 +12,11 @@ from contextlib import ExitStack, contextmanager
 import nbformat
 import psutil
 import pytest
+from browser import browser_page
 from lesson import ROOT
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stampede import course
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 ADDRESS = re.compile(r"http://127\.0\.0\.1:([1-9]\d+)/\S*token=\w{20,}\s")
 
@@ -52,20 +50,6 @@ def jupyterlab(folder, home):
         for process in family:
             process.kill()
         psutil.wait_procs(family, 10)
-
-
-@contextmanager
-def browser_page():
-    executable = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if executable is None:
-        give_up = pytest.fail if os.environ.get("STAMPEDE_REQUIRE_SERVERS") else pytest.skip
-        give_up(f"needs a browser on PATH, one of: {', '.join(BROWSERS)}")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=QUIET)
-        page = browser.new_page(viewport={"width": 1400, "height": 1100})
-        page.set_default_timeout(60_000)
-        expect.set_options(timeout=60_000)
-        yield page
 
 
 class Lab:

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from .view.picture import sketch
     from .view.sliders import explore
     from .view.timelines import timeline
+    from .watching import watch
 
 # These load when first used, since a live worker or a command that draws nothing starts far sooner without them.
 _HOMES = {
@@ -58,6 +59,7 @@ _HOMES = {
     "sketch": "view.picture",
     "explore": "view.sliders",
     "timeline": "view.timelines",
+    "watch": "watching",
     "live_or_recorded": "live.recordings",
     "recorded": "live.recordings",
 }
@@ -122,4 +124,5 @@ __all__ = [
     "simulate",
     "sketch",
     "timeline",
+    "watch",
 ]

@@ -37,7 +37,7 @@ def the(steps, words):
 
 
 def code(step):
-    return {(position.lane, position.background): position.lines[-1].code for position in step.positions}
+    return {position.lane: position.lines[-1].code for position in step.positions}
 
 
 def test_a_stolen_lock_has_its_lines_its_keys_and_its_faults():
@@ -52,16 +52,16 @@ def test_a_stolen_lock_has_its_lines_its_keys_and_its_faults():
     assert woken.keys["lock:1"].writer == "request 1" and not woken.faults
     assert woken.ttl("lock:1") == pytest.approx(the(found, "Request 1 takes").time + 2 - woken.time, abs=1e-6)
     stolen = the(found, "Request 0 deletes lock:1, which request 1 had set.")
-    assert code(stolen)["request 0", False] == 'await self.redis.delete(f"lock:{product_id}")'
-    assert "db.fetch" in code(stolen)["request 1", False] and "lock:1" not in stolen.keys
+    assert code(stolen)["request 0"] == 'await self.redis.delete(f"lock:{product_id}")'
+    assert "db.fetch" in code(stolen)["request 1"] and "lock:1" not in stolen.keys
     assert the(found, "round the same lines").lane == "request 1"
 
 
 def test_a_task_stands_at_its_own_line_after_its_request_has_left():
     found = steps(SharedFlights, Burst(2), workers=1, faults=[Cancel(at=0.03, request=0)])
     stored = the(found, "Request 0's task fly stores product:1 for 30 s.")
-    assert code(stored).keys() == {("request 0", True), ("request 1", False)}
-    assert "shield" in code(stored)["request 1", False]
+    assert code(stored).keys() == {"request 0's task", "request 1"}
+    assert "shield" in code(stored)["request 1"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from ..errors import ServiceError, StampedeError, require_number
 from ..run.progress import watcher
 from ..service.packing import pack
 from ..trace import Trace
+from ..watching import watch_failure
 from . import wording
 from .checker import examine
 from .verdicts import Report, Verdict
@@ -76,7 +77,7 @@ def _say(text: str) -> None:
 def _draw(verdict: Verdict) -> None:
     if drawn := wording.picture(verdict):
         if _in_ipython():
-            drawn._ipython_display_()
+            watch_failure(drawn, verdict.requests)._ipython_display_()
         else:
             print(textwrap.indent(drawn.as_text(), "  "))
 

@@ -83,10 +83,11 @@ def picture(verdict: Verdict) -> Timeline | None:
     whole = replace(
         trace,
         start=setup.start,
+        requests=[*setup.requests, *trace.requests],
         queries=[*setup.queries, *trace.queries],
         listings=[*setup.listings, *trace.listings],
         commands=[*setup.commands, *trace.commands],
-        incidents=[*setup.incidents, *trace.incidents],
+        incidents=[*setup.incidents, *(i for i in trace.incidents if i not in setup.incidents)],
     )
     requests = sorted(verdict.requests, key=lambda request: request.number)
     drawn = Timeline(whole, requests, f"Broken: {verdict.promise.statement}")

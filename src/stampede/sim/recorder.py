@@ -35,7 +35,7 @@ _BLOCKING = ("BL", "BR", "BZ", "XREAD", "WAIT")
 class _Task:
     lane: str
     worker: int
-    background: bool
+    background: bool  # a request created it
     position: Position
     name: str = ""  # the subject of its sentences, once it has stood at a line of the learner's
     awaited: "_Sent | None" = None  # its latest command, until it runs again
@@ -145,7 +145,7 @@ class Recorder:
             return None
         if task not in self._tasks and (request is None or request in self._followed):
             lane, background = lane_of(request, worker), request is not None and task in self._loop.tasks
-            self._tasks[task] = _Task(lane, worker, background, Position(lane, (), background))
+            self._tasks[task] = _Task(lane, worker, background, Position(lane, ()))
         return self._tasks.get(task)
 
     # Commands.
@@ -178,7 +178,7 @@ class Recorder:
             kind, told = narration.kind_of(command), narration.runs(who, timed, key, changes, holder)
             sent.reply = display.reply(reply)
         if sent.task:
-            self._add(kind, lane, told, display.command(sent.fields), sent.reply)
+            self._add(kind, sent.task.lane, told, display.command(sent.fields), sent.reply)
         else:
             self._add(
                 "meanwhile", "", f"Meanwhile, {told[0].lower()}{told[1:]}", display.command(sent.fields), sent.reply
@@ -229,11 +229,14 @@ class Recorder:
         lines, before = self._sources.lines(tracebacks.waiting_at(running.get_coro())), task.position.lines
         if running.done() or not lines:
             return False
-        task.position = task.position._replace(lines=lines)
         if not task.name:
             function = lines[0].function.name.rpartition(".")[2]
-            whose = f"{task.lane}'s {'task ' * task.background}{function}"
-            task.name = whose if task.background or task.lane.startswith("worker") else task.lane
+            if task.background:
+                task.lane += "'s task"
+                task.name = f"{task.lane} {function}"
+            else:
+                task.name = f"{task.lane}'s {function}" if task.lane.startswith("worker") else task.lane
+        task.position = Position(task.lane, lines)
         if self._steps and (last := self._steps[-1]).kind == "arrival" and last.lane == task.lane:
             self._steps[-1] = replace(last, positions=(*last.positions, task.position))
         return lines != before
@@ -297,7 +300,8 @@ class Recorder:
     def _note_queries(self, task: _Task | None) -> None:
         for query in self._run.queries[self._queries_seen :]:
             if lane := self._lane(query.request, query.worker):
-                self._queries.append((query, lane, who := task.who if task else lane, []))
+                lane, who = (task.lane, task.who) if task else (lane, lane)
+                self._queries.append((query, lane, who, []))
                 if query.started is None:
                     self._add("query queued", lane, narration.queues(who, query))
         self._queries_seen = len(self._run.queries)

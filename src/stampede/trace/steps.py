@@ -32,7 +32,6 @@ class Position(NamedTuple):
 
     lane: str
     lines: tuple[Line, ...]  # outermost first
-    background: bool  # the service created the task
 
 
 class Entry(NamedTuple):
@@ -47,7 +46,9 @@ class Entry(NamedTuple):
 class Step:
     time: float
     kind: str  # for a command that ran, its `kind_of`
-    lane: str  # from `lane_of`, or "" for a fault, an expiry or other traffic
+    lane: (
+        str  # from `lane_of`, with "'s task" added for a task of a request; "" for a fault, an expiry or other traffic
+    )
     sentence: str
     command: str = ""
     reply: str = ""

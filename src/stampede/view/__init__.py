@@ -1,1 +1,1 @@
-"""Charts, timelines and sliders. They read traces and nothing else."""
+"""Charts, timelines, sliders and the player. They read traces and nothing else."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MAX_LANES = 12
 
 # For each kind of command: its marker, its colour, and whether it is filled.
-_MARKERS = {
+MARKERS = {
     "read: found": ("o", "cache", True),
     "read: nothing": ("o", "cache", False),
     "read: bits": ("o", "local cache", True),
@@ -55,7 +55,7 @@ class Lane:
 
 class Timeline(Picture):
     def __init__(self, trace: Trace, requests: Sequence[Request], title: str) -> None:
-        self._trace = trace
+        self.trace, self.requests = trace, requests
         self.lanes = _lanes(trace, requests)
         title = with_warning(title, {trace.service: trace})
         super().__init__(title, 1.6 + title_room(title) + 0.36 * len(self.lanes), self._draw_lanes, trace.warning)
@@ -70,7 +70,7 @@ class Timeline(Picture):
         axes.set(xlim=((start - margin) * scale, (end + margin) * scale), ylim=(len(self.lanes) - 0.4, -1.6))
         for row, lane in enumerate(self.lanes):
             _draw_lane(axes, row, lane, scale)
-        mark_faults(axes, list(self._trace.incidents), scale)
+        mark_faults(axes, list(self.trace.incidents), scale)
         tidy(axes)
         axes.set_yticks(range(len(self.lanes)), [lane.name for lane in self.lanes], size=8.5)
         axes.set_xlabel(f"time ({unit})", size=9.5)
@@ -98,11 +98,11 @@ class Timeline(Picture):
                 parts = [f"{request.arrived:.3f} arrives", *parts, f"{request.ended:.3f} {ending(request)}"]
             told.append(f"{' '.join(lane.name.split())}: {', '.join(parts)}")
         start, end = self._window()
-        played = Counter(f"{i.start:.3f} {i.label}" for i in self._trace.incidents if i.start <= end and i.end >= start)
+        played = Counter(f"{i.start:.3f} {i.label}" for i in self.trace.incidents if i.start <= end and i.end >= start)
         faults = [f"{fault} x{count}" if count > 1 else fault for fault, count in played.items()]
         if faults:
             told.append(f"faults: {', '.join(faults[:most])}")
-        return "\n".join(filter(None, [*told, self._trace.warning]))
+        return "\n".join(filter(None, [*told, self.trace.warning]))
 
 
 def _lanes(trace: Trace, requests: Sequence[Request]) -> list[Lane]:
@@ -164,7 +164,7 @@ def _draw_lane(axes: "Axes", row: int, lane: Lane, scale: float) -> None:
     times = defaultdict(list)
     for command in lane.commands:
         times[kind_of(command)].append((command.sent if command.ran is None else command.ran) * scale)
-    for kind, (marker, colour, filled) in _MARKERS.items():
+    for kind, (marker, colour, filled) in MARKERS.items():
         if times[kind]:
             # Reads and locks follow each other within a millisecond, so they get tracks of their own.
             track = [row + (0.17 if colour == "lock" else -0.17)] * len(times[kind])
