@@ -295,9 +295,6 @@ WRONG = [
     ("no-false-alarm", KeepsItsCountOnClosing),
 ]
 HARMLESS = {
-    "Breaker.attempt: drop part 2 of `self.failures >= 5 or self.open_until is not None`": (
-        "Missed: if a slow query succeeds after the breaker has opened, five probes go out with no cool-down."
-    ),
     "Breaker.query: drop `async with asyncio.timeout(0.4):`": (
         "It matters only when the database hangs, and the lab says that no promise asks for that."
     ),

@@ -8,7 +8,7 @@ from ..checking import generators, rules
 from ..checking.rules import Rule, Violation, fate
 from ..checking.spaces import FaultKind, Moment, Space
 from ..scenario import Scenario
-from ..scenario.faults import Cancel, DatabaseFails, Fault, QueryStarts
+from ..scenario.faults import Cancel, DatabaseFails, Fault, QueryStarts, SlowDatabase
 from ..scenario.keys import Mix
 from ..scenario.phases import Burst, Phase, Silence, Traffic
 from ..trace import Incident, Query, Request, Trace
@@ -19,6 +19,7 @@ OPEN_WITHIN = 2
 MISSES_TO_OPEN = 60  # what a worker sees in that time, at the rate of the chosen example
 BACK_WITHIN = 6
 AT_ONCE = 0.05
+STRAGGLER = 0.39  # seconds, just within the time limit of the lab's own `query`
 LONGEST_GAP = 0.25  # seconds between the misses on a worker, for them to count as steady
 
 
@@ -46,10 +47,16 @@ def _is_stray(incident: Incident) -> bool:
     return isinstance(incident.fault, DatabaseFails) and incident.fault.queries == 1
 
 
+def _is_straggler(incident: Incident, outage: Incident) -> bool:
+    """A slow query from before the outage, whose success comes in just after it has begun."""
+    early = incident.end <= outage.start and rules.felt_until(incident) <= outage.start + STRAGGLER + 0.01
+    return isinstance(incident.fault, SlowDatabase) and early
+
+
 def _while_open(trace: Trace) -> Iterator[tuple[list[Request], list[Query]]]:
     """A worker's misses and queries from when its breaker must be open until the outage's end, or another fault."""
     for outage in (incident for incident in trace.incidents if isinstance(incident.fault, DatabaseFails)):
-        others = rules.faults_during(trace, outage.start, outage.end)
+        others = [i for i in rules.faults_during(trace, outage.start, outage.end) if not _is_straggler(i, outage)]
         end = min([outage.end, *(i.start for i in others if not isinstance(i.fault, Cancel | DatabaseFails))])
         for run in _steady_misses(trace):
             during = [request for request in run if outage.start <= request.arrived < end - AT_ONCE]
@@ -179,7 +186,8 @@ def _at_a_probe(kind: FaultKind) -> FaultKind:
 def _outages(rng: Random, turn: int) -> Scenario:
     """One to three outages under steady misses, with quiet, unknown ids or more misses after each.
 
-    The rounds are few, so they take the rates and the query times in turn. In every sixth, most requests are hits.
+    The rounds are few, so they take the rates and the query times in turn. In every sixth, most requests are hits,
+    and in another the last queries before the outage are slow.
     """
     workers, each = ((1, 30), (1, 30), (2, 15), (1, 60), (1, 15))[turn % 5]
     rate, long = workers * each, 3.6 + MISSES_TO_OPEN / each
@@ -205,6 +213,8 @@ def _outages(rng: Random, turn: int) -> Scenario:
         outage(long, with_hits=True)
     else:
         outage(long if turn % 3 == 1 else rng.choice((0.4, 1.5, 2.5, long)))
+    if turn % 6 == 4:
+        faults.append(SlowDatabase(STRAGGLER, at=round(now() - long - 0.1, 4), seconds=0.09))
     phases.append(rng.choice((Silence(0), Silence(0), Silence(40), misses(rate, 3, NO_SUCH_IDS))))
     phases.append(new_ids(12))
     if rng.random() < 0.5:
