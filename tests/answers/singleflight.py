@@ -83,6 +83,11 @@ class LastOneOutCancels(Singleflight):
             if not self.aboard[flight]:
                 del self.aboard[flight]
                 flight.cancel()
+                self.land(product_id, flight)  # or the next request would join a cancelled flight
+
+    def land(self, product_id, flight):
+        if self.flights.get(product_id) is flight:
+            del self.flights[product_id]
 
 
 class FlightsUnderALock(SharedAndRenewed):
