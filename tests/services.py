@@ -1,7 +1,10 @@
 """Small services and helpers that several tests play."""
 
 import asyncio
+import inspect
 import json
+import re
+from pathlib import Path
 
 from answers.cache_aside import Plain
 
@@ -48,12 +51,35 @@ def running(body):
     return Service
 
 
-def play(body, requests=1, **shop):
+def play(body, requests=1, live=False, **shop):
     """Run `body` once for each request of a burst. An assertion in it fails the test."""
-    trace = simulate(running(body), Scenario([Burst(requests)], **shop), quiet=True)
+    service = running(body) if inspect.iscoroutinefunction(body) else threaded(body)
+    trace = simulate(service, Scenario([Burst(requests)], **shop), live=live, quiet=True)
     assert not trace.problems, trace.problems[0].text
     return trace
 
 
 def marks(trace):
     return [mark.text for mark in trace.marks]
+
+
+def threaded(body):
+    """A blocking service that calls `body(redis, db)` in each request, and then answers from the database."""
+
+    class Service:
+        def __init__(self, redis, db):
+            self.redis, self.db = redis, db
+
+        def get(self, product_id):
+            body(self.redis, self.db)
+            return self.db.fetch(product_id)
+
+    return Service
+
+
+def example_files():
+    """The files that the manual shows, each with its name in its first line."""
+    page = (Path(__file__).parents[1] / "docs" / "your-own-code.md").read_text(encoding="utf-8")
+    return {
+        name: code for code, name in re.findall(r"^```python\n(# (\w+\.py)\n.*?)^```", page, re.DOTALL | re.MULTILINE)
+    }

@@ -3,7 +3,7 @@
 import importlib
 
 import pytest
-from answers import cache_aside
+from answers import blocking, cache_aside
 
 from stampede import exercises
 from stampede.checking import wording
@@ -11,6 +11,7 @@ from stampede.checking.checker import examine
 from stampede.checking.stories import as_code
 from stampede.grading.solutions import solution
 from stampede.play import simulate_all
+from stampede.scenario.timings import Timings
 from stampede.service.packing import pack
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(100, 2100, 100))]
@@ -37,8 +38,8 @@ WRONG = [
 ]
 
 
-def failures(name, cls, seed):
-    report = examine(exercises.find(name), pack(cls), seed=seed)
+def failures(name, cls, seed, **options):
+    report = examine(exercises.find(name), pack(cls), seed=seed, **options)
     return {verdict.promise.name: verdict.message for verdict in report.verdicts if verdict.status != "passed"}
 
 
@@ -46,6 +47,21 @@ def failures(name, cls, seed):
 @pytest.mark.parametrize(("name", "cls"), RIGHT)
 def test_a_right_answer_passes(name, cls, seed):
     assert failures(name, cls, seed) == {}
+
+
+QUICK = ("cache-aside", "mutex", "singleflight", "logical-expiry", "stale-set")
+
+
+@pytest.mark.parametrize(
+    "timings", [Timings(), Timings(300), Timings(600, 0.5)], ids=lambda t: f"{t.ttl:g}-{t.query_time}"
+)
+@pytest.mark.parametrize("runs", [0, pytest.param(None, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.sweep) for n in blocking.ANSWERS]
+)
+def test_a_blocking_answer_passes_in_any_shop(name, runs, timings):
+    cls = blocking.fitted(blocking.ANSWERS[name], timings.ttl, timings.query_time)
+    assert failures(name, cls, 0, runs=runs, timings=timings) == {}
 
 
 # On seed 0, nbval runs each solution's own check.

@@ -26,6 +26,7 @@ from click.testing import CliRunner
 from lesson import ROOT
 from live.defences import SALE, Mutex
 from redis.exceptions import MaxConnectionsError
+from services import example_files
 
 import stampede
 from stampede import Burst, RedisHangs, Scenario, board, simulate
@@ -39,17 +40,6 @@ from stampede.service.packing import pack
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 NOTEBOOKS = sorted(path for folder in ("notebooks", "labs", "solutions") for path in ROOT.glob(f"{folder}/*.ipynb"))
-MY_CACHE = """
-import json
-
-async def cached_load(redis, key, load, ttl):
-    if (cached := await redis.get(key)) is None:
-        await redis.set(key, cached := json.dumps(await load()), ex=ttl)
-    return json.loads(cached)
-
-async def invalidate(redis, key):
-    await redis.delete(key)
-"""
 
 
 def snippets(path, language=None):
@@ -89,12 +79,13 @@ def readers_folder(monkeypatch, tmp_path):
     """The files that the docs speak of. A board has one short column, since a whole live one takes minutes."""
     for name in ("service.py", "before.py", "after.py"):
         (tmp_path / name).write_text(inspect.getsource(inspect.getmodule(Plain)) + "\nProductService = Plain\n")
-    (tmp_path / "my_cache.py").write_text(MY_CACHE)
+    for name, code in example_files().items():
+        (tmp_path / name).write_text(code)
     (tmp_path / "submissions").mkdir()
     shutil.copy(ROOT / "solutions" / "01-stampede.ipynb", tmp_path / "submissions" / "student.ipynb")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(board, "FAILURES", [board.find("cancelled request")])
+    monkeypatch.setitem(board.scoreboard.__kwdefaults__, "failures", ["cancelled request"])
     monkeypatch.delenv(MODE)
 
 
@@ -107,7 +98,8 @@ def in_a_notebook(*blocks):
     names |= {"__name__": "__main__", "subprocess": subprocess, "sale": SALE, "services": {"Mutex": Mutex}}
     names |= {"ProductService": Plain, "Naive": Plain, "Mutex": Mutex}
     for code in blocks:
-        execute(code, names)
+        if code not in example_files().values():
+            execute(code, names)
     assert not simulate(names["ProductService"], Scenario([Burst(1)]), quiet=True).outcomes["failed"]
 
 
@@ -151,8 +143,16 @@ COMMANDS = sorted({line.split("  #")[0].strip() for line in LINES if re.match("s
 @pytest.mark.parametrize("command", [case(command, id=command, code=command) for command in COMMANDS])
 def test_a_command_runs(command):
     words = shlex.split(command)[1:]
+    words += ["--failure", "cancelled request"] * (words[0] == "compare" and "--failure" not in words)
     result = CliRunner().invoke(main, [*words, "--copy-only"] if words == ["start"] else words)
     assert result.exit_code == 0, result.output
+
+
+def test_the_recipe_for_pytest_passes(monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    execute(example_files()["test_cache.py"], names := {})
+    for rule in names["test_the_cache_keeps"].pytestmark[0].args[1]:
+        names["test_the_cache_keeps"](rule)
 
 
 @pytest.mark.live("wrk")

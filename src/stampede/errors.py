@@ -29,6 +29,10 @@ class ServiceError(StampedeError):
     """The learner's class cannot be played, or brought the run to a halt."""
 
 
+class Unplayable(ServiceError):
+    """The code does something that the runner cannot play faithfully, so there is no verdict on it."""
+
+
 class UnusableFile(ServiceError):
     """A Python file does not run, or has no usable class."""
 

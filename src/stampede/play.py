@@ -10,6 +10,7 @@ from .run.progress import Progress, watcher
 from .scenario import Scenario
 from .service.interface import Service
 from .service.packing import pack
+from .service.redirection import notice
 from .trace import Trace
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ def simulate_all(
             if isinstance(result, ServiceError):
                 raise result
             traces.append(result)
+    if not quiet and (redirected := notice(address for trace in traces for address in trace.redirected)):
+        watcher.get().tell(redirected)
     for trace in traces:
         for problem in trace.problems:
             if not quiet or problem.kind == "runner":

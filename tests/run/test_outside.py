@@ -1,17 +1,21 @@
-"""No command reaches a Redis other than the run's. Here a socket of the test's own stands in for the user's server."""
+"""Nothing reaches a server other than the run's. A socket or a Redis of the test's own stands in for the user's."""
 
 import socket
+import sys
 
 import pytest
 from click.testing import CliRunner
 
-from stampede import Burst, Scenario, StampedeError, simulate
+from stampede import Burst, Scenario, simulate
 from stampede.cli import main
-from stampede.live.redis.cache import admin
+from stampede.errors import Unplayable
+from stampede.live.processes.scope import ProcessScope
+from stampede.live.redis.cache import OwnRedis, admin
 from stampede.live.servers import Servers
 from stampede.sim import load_service
 
 SERVICE = """
+import asyncio, ctypes, select, socket
 import redis, redis.asyncio
 {at_import}
 
@@ -19,57 +23,114 @@ class ProductService:
     def __init__(self, _, db):
         self.db = db
 
-    async def get(self, product_id):
+    {style}def get(self, product_id):
         try:
             {in_get}
         except Exception:
             pass
-        return await self.db.fetch(product_id)
+        return {wait}self.db.fetch(product_id)
 """
-BLOCKING = "redis.Redis.from_url({url!r}).flushdb()"
-ASYNC = "await redis.asyncio.Redis.from_url({url!r}).flushdb()"
-WAYS = {"blocking": ("", BLOCKING), "async": ("", ASYNC), "at import": (BLOCKING, "pass")}
+BLOCKING = "redis.Redis.from_url('{url}').set('theirs', 2)"
+OWN_CLIENTS = {
+    "blocking": ("", BLOCKING),
+    "async": ("", "await redis.asyncio.Redis.from_url('{url}').set('theirs', 2)"),
+    "at import": (BLOCKING, "await asyncio.sleep(0)"),
+}
+UNPLAYABLE = {
+    "The code opens a connection": "socket.create_connection(('127.0.0.1', {port}))",
+    "`psycopg` opens a connection": "import psycopg; psycopg.connect(host='127.0.0.1', port={port})",
+    "`urllib3` opens a connection": "import urllib3; urllib3.request('GET', 'http://127.0.0.1:{port}')",
+    "builds a Sentinel client": "redis.Sentinel([('127.0.0.1', {port})]).master_for('shop').get('key')",
+    "builds a RedisCluster client": "redis.RedisCluster('127.0.0.1', {port})",
+}
+LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows whether a thread sleeps")
+COMMANDS = [["run"], ["check", "cache-aside", "--runs=0"], ["compare", "--alone", "--failure=repeated unknown"]]
 
 
 @pytest.fixture
-def url():
+def port():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        yield f"redis://127.0.0.1:{server.getsockname()[1]}"
+        yield server.getsockname()[1]
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
 
 
-def write(tmp_path, way, url):
-    at_import, in_get = (line.format(url=url) for line in WAYS[way])
-    (tmp_path / "shop.py").write_text(SERVICE.format(at_import=at_import, in_get=in_get))
+def write(tmp_path, at_import, in_get, **address):
+    awaits = {"style": "async ", "wait": "await "} if "await" in in_get else {"style": "", "wait": ""}
+    code = SERVICE.format(at_import=at_import.format(**address), in_get=in_get.format(**address), **awaits)
+    (tmp_path / "shop.py").write_text(code)
     return tmp_path / "shop.py"
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("command", [["run"], ["check", "cache-aside"], ["compare", "--alone", "--failure=hot key"]])
-def test_a_client_of_ones_own_is_refused_with_its_line(tmp_path, url, way, command):
-    result = CliRunner().invoke(main, [*command, str(write(tmp_path, way, url))])
-    said = " ".join(result.output.split())
-    assert "opens a connection of its own" in said and "flushdb()" in said
-    assert result.exit_code or "halted" in said
+@pytest.mark.parametrize("way", OWN_CLIENTS)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_client_of_ones_own_is_redirected_and_the_output_says_so_once(tmp_path, port, way, command):
+    file = write(tmp_path, *OWN_CLIENTS[way], url=f"redis://:secret@127.0.0.1:{port}/2")
+    said = " ".join(CliRunner().invoke(main, [*command, str(file)]).output.split())
+    assert said.count(f"redirected to the run's Redis. Nothing went to 127.0.0.1:{port}/2.") == 1
+    assert "secret" not in said and "halted" not in said
 
 
 @pytest.mark.live
-@pytest.mark.parametrize("way", ["blocking", "async"])
-def test_it_is_refused_live_too(tmp_path, url, way, servers):
-    with pytest.raises(StampedeError, match=r"(?s)opens a connection of its own.*flushdb"):
-        simulate(load_service(write(tmp_path, way, url)), Scenario([Burst(1)], workers=1), live=servers)
+def test_a_redis_at_the_address_that_the_code_names_is_untouched(tmp_path, servers):
+    with ProcessScope() as scope:
+        theirs = OwnRedis(scope)
+        theirs.prepare(scope)
+        (client := admin(theirs.url)).set("theirs", 1)
+        connections = client.info()["total_connections_received"]
+        for way in OWN_CLIENTS.values():
+            service = load_service(write(tmp_path, *way, url=theirs.url))
+            for live in (False, servers):
+                trace = simulate(service, Scenario([Burst(1)], workers=1), live=live, quiet=True)
+                assert (trace.ok, trace.redis_keys, len(trace.redirected)) == (1, 1, 1)
+                assert [command.name for command in (*trace.setup.commands, *trace.commands)] == ["SET"]
+        assert client.get("theirs") == b"1" and client.info()["total_connections_received"] == connections
 
 
 @pytest.mark.live
 def test_another_database_of_the_users_own_server_is_not_the_runs(tmp_path, servers):
-    theirs = admin(f"{servers.cache.url}/3")
-    theirs.set("precious", 1)
-    service = load_service(write(tmp_path, "async", f"{servers.cache.url}/3"))
-    with pytest.raises(StampedeError, match="opens a connection of its own"):
-        simulate(service, Scenario([Burst(1)], workers=1), live=Servers(f"{servers.cache.url}/4", servers.postgres_url))
-    assert theirs.get("precious") == b"1"
+    (theirs := admin(f"{servers.cache.url}/3")).set("theirs", 1)
+    service = load_service(write(tmp_path, *OWN_CLIENTS["blocking"], url=f"{servers.cache.url}/3"))
+    external = Servers(f"{servers.cache.url}/4", servers.postgres_url)
+    assert simulate(service, Scenario([Burst(1)], workers=1), live=external, quiet=True).redis_keys == 1
+    assert theirs.get("theirs") == b"1" and not admin(f"{servers.cache.url}/4").dbsize()
+
+
+@pytest.mark.parametrize("cause", UNPLAYABLE)
+def test_what_cannot_be_redirected_is_refused_by_name_with_its_line(tmp_path, port, cause):
+    service = load_service(write(tmp_path, "", UNPLAYABLE[cause], port=port))
+    with pytest.raises(Unplayable, match=rf"(?s){cause}.*in get, line 12 of shop.py"):
+        simulate(service, Scenario([Burst(1)], workers=1))
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("cause", ["The code opens a connection", "`psycopg` opens a connection"])
+def test_it_is_refused_live_too(tmp_path, port, cause, servers):
+    service = load_service(write(tmp_path, "", UNPLAYABLE[cause], port=port))
+    with pytest.raises(Unplayable, match=rf"(?s){cause}.*in get, line 12 of shop.py"):
+        simulate(service, Scenario([Burst(1)], workers=1), live=servers)
+
+
+@pytest.mark.parametrize(
+    ("cause", "line"),
+    [
+        ("compiled library", "select.select([], [], [], 0.001)"),
+        pytest.param("compiled library", "ctypes.CDLL(None).usleep(50_000)", marks=LINUX_ONLY),
+        ("event loop of its own", "asyncio.run(asyncio.sleep(0))"),
+    ],
+)
+def test_a_wait_on_the_real_clock_is_refused(tmp_path, cause, line):
+    with pytest.raises(Unplayable, match=rf"(?s){cause}.*in get, line 12 of shop.py"):
+        simulate(load_service(write(tmp_path, "", line)), Scenario([Burst(40)]))
+
+
+@pytest.mark.parametrize("command", [*COMMANDS[:2], ["search"], [*COMMANDS[2], "--require=repeated unknown"]])
+def test_code_that_cannot_be_played_gets_no_verdict(tmp_path, port, command):
+    file = write(tmp_path, "", UNPLAYABLE["The code opens a connection"], port=port)
+    result = CliRunner().invoke(main, [*command, str(file)])
+    assert result.exit_code == 2 and "line 12 of shop.py" in result.stderr
+    assert not any(verdict in result.stdout for verdict in ("FAIL", "PASS"))
 
 
 @pytest.mark.parametrize("command", ["run", "compare"])

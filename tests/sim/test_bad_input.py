@@ -34,8 +34,10 @@ class NoGet:
     def __init__(self, redis, db): ...
 
 
-class NotAsync(Plain):
+class MixesStyles(Plain):
     def get(self, product_id): ...
+
+    async def start(self): ...
 
 
 class NoId(Plain):
@@ -100,15 +102,6 @@ class DropsARefresh(Plain):
         self.load(1)
 
 
-async def starts_a_thread(redis, db):
-    with contextlib.suppress(BaseException):
-        threading.Thread(target=print).start()
-
-
-async def uses_a_thread(redis, db):
-    await asyncio.to_thread(print)
-
-
 async def starts_a_process(redis, db):
     subprocess.run([sys.executable, "-c", ""])
 
@@ -124,7 +117,7 @@ async def backtracks(redis, db):
     re.match("(a+)+b", "a" * 99)
 
 
-async def waits_on_a_real_lock(redis, db):
+async def waits_for_a_thread(redis, db):
     threading.Event().wait()
 
 
@@ -177,7 +170,7 @@ async def deadlocks(redis, db):
     ("cls", "cause", "line"),
     [
         (NoGet, "has no get", ""),
-        (NotAsync, "async def get(self, product_id)", "def get(self, product_id): ..."),
+        (MixesStyles, "`def start(self):`, in the same style as get", "async def start(self): ..."),
         (NoId, "async def get(self, product_id)", "async def get(self): ..."),
         (NoInit, "def __init__(self, redis, db)", ""),
         (Plain(None, None), "no brackets", ""),
@@ -190,12 +183,10 @@ async def deadlocks(redis, db):
         (SharesACoroutine, "asyncio.create_task", "return await self.flight"),
         (ShieldsASharedCoroutine, "asyncio.create_task", "await asyncio.shield(self.flight)"),
         (DropsARefresh, "or pass it to `asyncio.create_task", "self.load(1)"),
-        (running(starts_a_thread), "no threads", "threading.Thread(target=print).start()"),
-        (running(uses_a_thread), "no threads", "await asyncio.to_thread(print)"),
         (running(starts_a_process), "starts a process", "subprocess.run("),
         (running(hoards), "more than 500 MB", "in hoards, line"),
         (running(backtracks), "endless loop", "re.match(" if sys.platform != "win32" else ""),
-        (running(waits_on_a_real_lock), "blocking call", "threading.Event().wait()"),
+        (running(waits_for_a_thread), "freezes the whole worker", "threading.Event().wait()"),
         (running(drops_a_write), "without `await`", 'redis.set("k", 1)'),
         (running(parses_a_coroutine), "without `await`", 'cached = redis.get("k")'),
         (running(drops_a_sleep), "without `await`", "asyncio.sleep(1)"),

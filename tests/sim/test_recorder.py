@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from answers import blocking
 from answers.cache_aside import Plain
 from services import Locked, SharedFlights, running
 
@@ -106,3 +107,10 @@ def test_a_run_that_goes_another_way_the_second_time_gives_no_steps(tmp_path):
         (tmp_path / "seen").touch()
 
     assert steps(running(body), Burst(1)) is None
+
+
+def test_a_thread_is_shown_as_the_request_that_it_serves():
+    found = steps(blocking.CacheAside, Burst(1), Silence(0.2), Burst(1, [2]), workers=1)
+    for request, product in enumerate((1, 2)):
+        stored = the(found, f"Request {request} stores product:{product}")
+        assert list(code(stored)) == [f"request {request}"] and "self.redis.set(" in code(stored)[f"request {request}"]

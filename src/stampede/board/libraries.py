@@ -1,12 +1,7 @@
-"""Two real libraries, each set up as its own documentation advises and wrapped to look like a service.
-
-Both build their own Redis client, so they are handed the pool of ours. That replaces their pool's size and
-timeouts, and no address given to them is ever dialled.
-"""
+"""Two real libraries, each set up as its own documentation advises and wrapped to look like a service."""
 
 import importlib
 import logging
-from types import SimpleNamespace
 from typing import Any
 
 from redis.asyncio import Redis
@@ -35,9 +30,8 @@ class Cashews:
     key = "product:{product_id}"
 
     def __init__(self, redis: Redis, db: Any) -> None:
-        ours = SimpleNamespace(from_url=lambda *_, **__: redis.connection_pool)
         self.cache = cashews.Cache()
-        self.cache.setup("redis://", connection_pool_class=ours)
+        self.cache.setup("redis://localhost")
         self.fetch = self.decorate(db.fetch)
 
     def decorate(self, fetch: Any) -> Any:
@@ -70,7 +64,6 @@ class Aiocache:
             lease=2,
             key_builder=lambda _, product_id: f"product:{product_id}",
             cache=aiocache.Cache.REDIS,
-            connection_pool_class=lambda **_: redis.connection_pool,
         )(db.fetch)
 
     async def get(self, product_id: int) -> Any:

@@ -10,7 +10,7 @@ from ..errors import StampedeError
 from ..trace.problems import plural
 from ..view.picture import WIDTH, Picture, show, title_room
 from ..view.style import COLOURS
-from .failures import Failure, find
+from .failures import FAILURES, Failure, find
 from .scores import Score
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _FILLS = {"held": "good", "broke": "waiting", "untested": "refused", "halted": "
 _LEGEND = {
     "held": "Green and bold: held.",
     "broke": "Grey: over the limit, or requests unanswered.",
-    "untested": "Yellow: made no query.",
+    "untested": "Yellow: not put to the test.",
     "halted": "Black: could not run to its end.",
 }
 _HEADERS = ["requests", "queries", "at once", "p99 ms", "errors", "refused", "stale s", "Redis commands"]
@@ -41,9 +41,15 @@ class Text(str):
 class Board(Picture):
     """It keeps its scores: `board["mutex", "hot key"].figures.queries`."""
 
-    def __init__(self, scores: Mapping[str, Mapping[str, Score]], yours: Sequence[str] = ()) -> None:
-        self.scores, self.yours = scores, yours
-        self.failures = [find(name) for name in next(iter(scores.values()))]
+    def __init__(
+        self,
+        scores: Mapping[str, Mapping[str, Score]],
+        yours: Sequence[str] = (),
+        columns: Sequence[Failure] = FAILURES,
+        notices: Sequence[str] = (),
+    ) -> None:
+        self.scores, self.yours, self.notices = scores, yours, list(filter(None, notices))
+        self.failures = [find(name, columns) for name in next(iter(scores.values()))]
         whole = [row for row in scores if len(self.held(row)) == len(self.failures)]
         if yours:
             counts = "; ".join(f"{len(self.held(row))} ({row})" for row in yours)
@@ -71,7 +77,10 @@ class Board(Picture):
         if name in self.scores:
             heading, scores = name, self.scores[name]
         elif name in [failure.name for failure in self.failures]:
-            heading, scores = f"{name}: {find(name).story}", {row: self[row, name] for row in self.scores}
+            heading, scores = (
+                f"{name}: {find(name, self.failures).story}",
+                {row: self[row, name] for row in self.scores},
+            )
         else:
             names = [*self.scores, *(failure.name for failure in self.failures)]
             raise StampedeError(f"This board has no row or failure {name!r}. Choose from: {', '.join(names)}.")
@@ -88,7 +97,8 @@ class Board(Picture):
             for failure, score in scores.items():
                 for note in filter(None, [score.note if row in self.yours else "", score.warning]):
                     cells.setdefault((row, note), []).append(failure)
-        return "\n\n".join(f"{row}, under {', '.join(failures)}:\n{note}" for (row, note), failures in cells.items())
+        notes = (f"{row}, under {', '.join(failures)}:\n{note}" for (row, note), failures in cells.items())
+        return "\n\n".join([*self.notices, *notes])
 
     def _grid(self) -> str:
         headers = ["", *("\n".join([*_heading(f), f.unit, f"<= {f.limit:g}"]) for f in self.failures)]

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from ..errors import ServiceError
+from ..errors import ServiceError, Unplayable
+from ..scenario.timings import Timings
 from ..trace import Trace
 from ..trace.problems import plural
 from .failures import Failure
@@ -48,6 +49,7 @@ class Score:
     figures: Figures | None  # None if the run was halted
     note: str = ""  # why it was halted or untested, or the first traceback
     warning: str = ""  # why the figures of a live run are distorted
+    unplayable: bool = False  # it was halted by a limit of the runner, and by no mistake of its own
 
     @property
     def held(self) -> bool:
@@ -57,13 +59,23 @@ class Score:
         return self.held
 
 
-def score(failure: Failure, trace: Trace | ServiceError) -> Score:
+def has_no_cache(repeats: Trace | ServiceError) -> bool:
+    return isinstance(repeats, Trace) and repeats.db_queries >= len(repeats.requests)
+
+
+def score(failure: Failure, trace: Trace | ServiceError, timings: Timings, no_cache: bool) -> Score:
+    """A service with `no_cache` has nothing to go stale or to be locked, which is no merit."""
     if isinstance(trace, ServiceError):
-        return Score("halted", "halted", None, str(trace))
+        return Score("halted", "halted", None, str(trace), unplayable=isinstance(trace, Unplayable))
     figures = Figures.of(trace)
     verdict, headline = _judge(failure, figures)
-    if verdict == "untested":
-        note = "The service made no query, so nothing was put to the test. The board expects a TTL of 25 to 35 s."
+    if verdict == "held" and no_cache:
+        verdict, headline, note = "untested", "no cache", "The service caches nothing, so nothing was put to the test."
+    elif verdict == "untested":
+        note = (
+            "The service made no query, so nothing was put to the test. The board expects a TTL of "
+            f"{25 * timings.ttl_factor:g} to {35 * timings.ttl_factor:g} s. Name another with ttl= or --ttl."
+        )
     else:
         note = "\n".join(problem.text for problem in trace.problems if problem.kind != "runner")
     return Score(verdict, headline, figures, note, trace.warning)

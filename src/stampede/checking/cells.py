@@ -8,6 +8,7 @@ import click
 from .. import exercises
 from ..errors import ServiceError, StampedeError, require_number
 from ..run.progress import watcher
+from ..scenario.timings import QUERY_TIME, TTL, Timings
 from ..service.packing import pack
 from ..trace import Trace
 from ..watching import watch_failure
@@ -16,22 +17,35 @@ from .checker import examine
 from .verdicts import Report, Verdict
 
 
-def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0, runs: int | None = None) -> Report:
+def check(
+    exercise: str,
+    cls: type,
+    *,
+    only: str | None = None,
+    seed: int = 0,
+    runs: int | None = None,
+    ttl: float = TTL,
+    query_time: float = QUERY_TIME,
+) -> Report:
     """Try to break each promise of `exercise`, or `only` one, and print how the class `cls` stood up.
 
     Chosen examples come first, and then scenarios generated from `seed`. `runs` is about how many to generate.
-    The class's prints are dropped, since a check makes thousands of requests. `replay` shows them. The result is
-    true only if the class passed, so `assert check(...)` works.
+    `ttl` and `query_time` scale the scenarios and the limits to your own shop. The class's prints are dropped, since
+    a check makes thousands of requests. `replay` shows them. The result is true only if the class passed, so
+    `assert check(...)` works.
     """
     if not isinstance(exercise, str):
         raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
-    found, service = exercises.find(exercise), pack(cls)
+    found, service, timings = exercises.find(exercise), pack(cls), Timings(ttl, query_time)
     with watcher.get().progress(exercise) as progress, watcher.get().preview() as preview:
-        report = examine(found, service, only=only, seed=seed, runs=runs, progress=progress, found=preview)
+        report = examine(
+            found, service, only=only, seed=seed, runs=runs, timings=timings, progress=progress, found=preview
+        )
     _say(wording.overview(report, "runs="))
     for number, verdict in enumerate(wording.worth_explaining(report)):
         names = f'"{exercise}", "{verdict.promise.name}"'
         again = f"{names}, {service.name}, seed={verdict.seed}" + f", runs={runs}" * (runs is not None)
+        again += f", ttl={ttl}, query_time={query_time}" * (timings != Timings())
         steps = [f"Replay:   from stampede import replay; trace = replay({again})", f"Stuck?    hint({names})"]
         _say(wording.explanation(verdict, *wording.consequences(report, verdict), *steps[verdict.status != "failed" :]))
         if number == 0:
@@ -39,20 +53,44 @@ def check(exercise: str, cls: type, *, only: str | None = None, seed: int = 0, r
     return report
 
 
-def search(cls: type, *, only: str | None = None, seed: int = 0, runs: int | None = None) -> Report:
+def search(
+    cls: type,
+    *,
+    only: str | None = None,
+    seed: int = 0,
+    runs: int | None = None,
+    ttl: float = TTL,
+    query_time: float = QUERY_TIME,
+) -> Report:
     """Hold any class to the general rules, or `only` one, with no exercise. The arguments are those of `check`."""
-    return check("general", cls, only=only, seed=seed, runs=runs)
+    return check("general", cls, only=only, seed=seed, runs=runs, ttl=ttl, query_time=query_time)
 
 
-def replay(exercise: str, promise: str, cls: type, *, seed: int = 0, runs: int | None = None) -> Trace:
-    """Try one `promise` of `exercise` with the prints of `cls` shown. `seed` and `runs` are as in `check`.
+def replay(
+    exercise: str,
+    promise: str,
+    cls: type,
+    *,
+    seed: int = 0,
+    runs: int | None = None,
+    ttl: float = TTL,
+    query_time: float = QUERY_TIME,
+) -> Trace:
+    """Try one `promise` of `exercise` with the prints of `cls` shown. The options are as in `check`.
 
     Returns the run that broke the promise, or else its last example.
     """
     found, service = exercises.find(exercise), pack(cls)
     with watcher.get().progress(promise) as progress:
         (verdict,) = examine(
-            found, service, only=promise, seed=seed, runs=runs, replay=True, progress=progress
+            found,
+            service,
+            only=promise,
+            seed=seed,
+            runs=runs,
+            timings=Timings(ttl, query_time),
+            replay=True,
+            progress=progress,
         ).verdicts
     if verdict.trace is None:
         raise ServiceError(verdict.message)

@@ -15,6 +15,7 @@ from ..run.progress import Progress
 from ..run.supervisor import CORES, run_jobs
 from ..run.watchdog import Limits
 from ..scenario import Scenario
+from ..scenario.timings import Timings
 from ..service.interface import Service
 from . import jobs
 from .promises import Exercise, Promise
@@ -31,6 +32,7 @@ def examine(
     only: str | None = None,
     seed: int = 0,
     runs: int | None = None,
+    timings: Timings = Timings(),  # noqa: B008
     replay: bool = False,
     progress: Progress = lambda done: None,
     found: Callable[[str], object] = lambda news: None,
@@ -41,16 +43,18 @@ def examine(
     """Try each promise, or `only` one. The result depends on `seed` and `runs`, and not on the machine.
 
     `runs` is about how many scenarios to generate, in place of the exercise's own number. `found` hears of the first
-    failure at once. A `replay` passes on the class's prints, and keeps the last example even of a kept promise.
+    failure at once. Code that cannot be played raises `Unplayable`. A `replay` passes on the class's prints,
+    and keeps the last example even of a kept promise.
     """
     require_id("seed", seed)
     require_number("runs", runs or 0, 0, MOST_RUNS, whole=True)
+    exercise = exercise.scaled(timings)
     service.share_sources()
     check = _Check(service, seed, progress, found, environment or Environment(prints=replay), limits, cores)
     if check.play_examples(chosen(exercise, only), replay):
         failures = check.search(exercise.spaces, 1 if runs is None else runs / max(1, exercise.runs))
         check.explain(failures)
-    return conclude(exercise, list(check.verdicts.values()), only, check.runs)
+    return conclude(exercise, list(check.verdicts.values()), only, check.runs, timings)
 
 
 class _Check:
@@ -117,7 +121,9 @@ class _Check:
         for space in spaces:
             rounds = math.ceil(space.runs * effort / space.round_size - 1e-9)
             size = max(1, min(math.ceil(rounds / self._cores), math.ceil(space.runs / space.round_size)))
-            if promises := [promise for promise in standing if promise.holds_in(space)]:
+            judged = [promise for promise in standing if promise.holds_in(space)]
+            for scale in dict.fromkeys(promise.scale for promise in judged):
+                promises = [promise for promise in judged if promise.scale == scale]
                 parts += [(promises, space, range(rounds)[first : first + size]) for first in range(0, rounds, size)]
         work = [
             partial(jobs.search, promises, self._service, space, self._seed, part) for promises, space, part in parts
@@ -146,4 +152,5 @@ class _Check:
         promises = [self.verdicts[name].promise for name in failures]
         work = [partial(jobs.explain, p, self._service, failures[p.name], self._seed) for p in promises]
         for index, result in self._run(work, (0.9, 1)):
-            self.verdicts[promises[index].name] = self._verdict(promises[index], result)
+            name, verdict = promises[index].name, self._verdict(promises[index], result)
+            self.verdicts[name] = replace(verdict, redirected=self.verdicts[name].redirected)

@@ -1,16 +1,19 @@
 """What an exercise is made of: promises, each with chosen examples and a rule, and spaces of scenarios to search."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import ServiceError, StampedeError, Unwritten
 from ..run.jobs import activity
 from ..scenario import Scenario
+from ..scenario.timings import Timings
 from ..service.interface import Service
 from ..trace import Request, Trace
 from ..trace.problems import plural
+from . import scale as scaling
 from .rules import Rule, Violation, fate
+from .scale import Scale
 from .spaces import Space
 
 LANES = 6  # requests on a failure's timeline
@@ -29,12 +32,14 @@ class Broken(Exception):
 class Trial:
     """One promise against one class, on one seed."""
 
-    def __init__(self, service: Service, seed: int, shared: dict[Any, Trace | ServiceError]) -> None:
+    def __init__(self, service: Service, seed: int, shared: dict[Any, Trace | ServiceError], scale: Scale) -> None:
         """`shared` holds the runs that several promises judge."""
-        self.seed = seed
+        self.seed, self.scale, scaling.current = seed, scale, scale
         self.story = ""
         self.scenario: Scenario | None = None
         self.trace: Trace | None = None
+        self.real: Trace | None = None  # the same run in real seconds
+        self.redirected: set[str] = set()
         self.runs = 0
         self._service, self._shared = service, shared
 
@@ -45,7 +50,8 @@ class Trial:
         """
         from ..sim.host import play  # only the host may import it
 
-        self.story, self.scenario, activity.doing = story, scenario.but(seed=self.seed), (story, self.seed)
+        scenario, story = scenario.but(seed=self.seed), self.scale.text(story)
+        self.story, self.scenario, activity.doing = story, self.scale.scenario(scenario), (story, self.seed)
         results, key = self._shared if shared else {}, (story, self.seed)
         if key not in results:
             self.runs += 1
@@ -55,11 +61,12 @@ class Trial:
                 results[key] = error
         if isinstance(trace := results[key], ServiceError):
             raise trace
-        self.trace = trace
+        self.real, self.trace = trace, self.scale.trace(trace, scenario)
+        self.redirected.update(trace.redirected)
         for problem in trace.problems:
             if problem.cause == "unwritten":
                 raise Unwritten(problem.text, problem.example)
-        return trace
+        return self.trace
 
     def expect(self, kept: object, expected: str, happened: str, requests: Iterable[Request | int | None] = ()) -> None:
         """Unless `kept`, the promise is broken in the latest run. `requests` may be given by number."""
@@ -101,6 +108,8 @@ class Promise:
     group: str = ""  # neighbours of one group are tried in one process, and can share a run
     rule: Rule | None = None  # what must hold in every generated run
     spaces: Sequence[str] | None = None  # the names of the spaces in which it must hold, if not all the exercise's
+    by_ttl: bool = False  # its times grow with the user's TTL, and not with the time of a query
+    scale: Scale = Scale()
 
     def holds_in(self, space: Space) -> bool:
         return self.rule is not None and (not space.exclusive if self.spaces is None else space.name in self.spaces)
@@ -113,11 +122,20 @@ class Exercise:
     promises: Sequence[Promise]
     part: int = 1  # its place in the lab
     spaces: Sequence[Space] = ()
+    queries_per_ttl: int = 600  # the fewest for which its promises are fair; the course's own shop has 600
 
     @property
     def runs(self) -> int:
         """How many scenarios a check generates by default."""
         return sum(space.runs for space in self.spaces)
+
+    def scaled(self, timings: Timings) -> "Exercise":
+        timings.require_queries_per_ttl(self.queries_per_ttl, f"The check {self.name!r}")
+        scales = [Scale.of(timings, promise.by_ttl) for promise in self.promises]
+        promises = [
+            replace(p, scale=s, statement=s.text(p.statement)) for p, s in zip(self.promises, scales, strict=True)
+        ]
+        return replace(self, promises=promises)
 
     def promise(self, name: str) -> Promise:
         for promise in self.promises:

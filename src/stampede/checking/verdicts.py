@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..scenario import Scenario
+from ..scenario.timings import Timings
+from ..service import redirection
 from ..trace import Request, Trace
 from ..trace.problems import plural
 from .promises import Exercise, Promise
@@ -29,6 +31,7 @@ class Verdict:
     scenario: Scenario | None = None  # of the run that broke the promise
     generated: bool = False  # the search found that run, and it has been shrunk
     runs: int = 0  # that the promise was judged on
+    redirected: frozenset[str] = frozenset()  # the addresses that the code's own Redis clients named
     same_as: str | None = None  # the earlier promise whose failure explains this verdict too
 
 
@@ -40,6 +43,7 @@ class Report:
     verdicts: Sequence[Verdict]
     only: str | None = None
     runs: int = 0  # in all; one run may serve several promises
+    notices: Sequence[str] = ()  # on how the runs were played
 
     def count(self, status: PromiseStatus) -> int:
         return sum(verdict.status == status for verdict in self.verdicts)
@@ -79,6 +83,7 @@ class Report:
             "only": self.only,
             "runs": self.runs,
             "summary": repr(self),
+            "notices": list(self.notices),
             "checks": checks,
         }
 
@@ -106,7 +111,7 @@ def chosen(exercise: Exercise, only: str | None) -> Sequence[Promise]:
     return exercise.promises if only is None else [exercise.promise(only)]
 
 
-def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, runs: int) -> Report:
+def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, runs: int, timings: Timings) -> Report:
     """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
     linked: list[Verdict] = []
     for verdict in verdicts:
@@ -119,7 +124,8 @@ def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, 
                 break
         linked.append(verdict)
     rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
-    return Report(exercise, linked + rest, only, runs)
+    notices = timings.notice, redirection.notice(address for verdict in verdicts for address in verdict.redirected)
+    return Report(exercise, linked + rest, only, runs, list(filter(None, notices)))
 
 
 def _not_tried(promise: Promise, cause: Verdict) -> Verdict:

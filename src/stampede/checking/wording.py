@@ -34,7 +34,7 @@ def overview(report: Report, option: str) -> str:
         lines.append(
             f"It survived {plural(report.runs, 'run')}. For a longer search, add {option}{10 * report.exercise.runs}."
         )
-    return "\n".join(lines)
+    return "\n".join([*lines, *(textwrap.fill(notice, WIDTH) for notice in report.notices)])
 
 
 def worth_explaining(report: Report) -> list[Verdict]:

@@ -19,7 +19,9 @@ from ..checking import wording
 from ..errors import StampedeError
 from ..grading.submission import Result, opened
 from ..run.progress import progress_is_off, watcher
+from ..scenario.timings import QUERY_TIME, TTL, Timings
 from ..sim import require_python_file
+from .run import scalable
 
 
 def _options(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,6 +30,7 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--prints", is_flag=True, help="Show what the class prints, on stderr."),
         click.option("--runs", type=click.IntRange(0), help="About how many scenarios to generate."),
         click.option("--seed", default=0, show_default=True, help="Another seed gives other scenarios."),
+        scalable,
         click.option("--only", metavar="PROMISE", help="Try one promise."),
         click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     ):
@@ -59,9 +62,17 @@ def check(exercise: str, file: Path, **options: Any) -> None:
 
 
 def _check(
-    exercise: str, file: Path, only: str | None, seed: int, runs: int | None, prints: bool, as_json: bool
+    exercise: str,
+    file: Path,
+    only: str | None,
+    seed: int,
+    runs: int | None,
+    ttl: float,
+    query_time: float,
+    prints: bool,
+    as_json: bool,
 ) -> None:
-    found = exercises.find(exercise)
+    found, timings = exercises.find(exercise), Timings(ttl, query_time)
     if only is not None:
         found.promise(only)
     with (
@@ -72,18 +83,20 @@ def _check(
         redirect_stdout(sys.stderr),
         watcher.get().preview() as preview,
     ):
-        result = submission.check(found, only=only, seed=seed, runs=runs, prints=prints, found=preview)
+        result = submission.check(found, only=only, seed=seed, runs=runs, timings=timings, prints=prints, found=preview)
     notes, ignored = submission.reading.notes, submission.reading.ignored.get(exercise)
     if result.status == "unreadable":
         raise StampedeError("\n".join([result.cause, *notes]))
     if as_json:
         click.echo(json.dumps(result.as_json() | {"notes": notes, "ignored": ignored}))
     else:
-        _explain(result, file, [note for note in notes if note not in result.cause], ignored, runs)
+        given = {"--runs": (runs, None), "--ttl": (ttl, TTL), "--query-time": (query_time, QUERY_TIME)}
+        options = [word for name, (value, usual) in given.items() if value != usual for word in (name, f"{value:.10g}")]
+        _explain(result, file, [note for note in notes if note not in result.cause], ignored, options)
     raise SystemExit(0 if result else 1)
 
 
-def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, runs: int | None) -> None:
+def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, options: list[str]) -> None:
     exercise = result.report.exercise.name
     click.echo(wording.overview(result.report, "--runs "))
     click.echo(f"Judged: {result.class_name or 'no class'} in {file}")
@@ -97,8 +110,7 @@ def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, 
             steps += ["Timeline, in seconds:", *(f"  {lane}" for lane in lanes.splitlines())]
         if verdict.seed is not None:
             which = ["search"] if exercise == "general" else ["check", exercise]
-            effort = [] if runs is None else ["--runs", str(runs)]
-            again = command(*which, str(file), "--only", name, "--seed", str(verdict.seed), *effort, "--prints")
+            again = command(*which, str(file), "--only", name, "--seed", str(verdict.seed), *options, "--prints")
             steps.append(f"Replay:   {again}")
         click.echo(wording.explanation(verdict, *steps, f"Stuck?    {command('hint', exercise, name)}"))
     if notes:

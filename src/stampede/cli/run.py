@@ -13,6 +13,7 @@ import click
 from ..play import simulate
 from ..scenario import Scenario
 from ..scenario.phases import Traffic
+from ..scenario.timings import QUERY_TIME, TTL
 from ..sim import load_service
 
 if TYPE_CHECKING:
@@ -23,6 +24,12 @@ def own_servers(command: Callable[..., None]) -> Callable[..., None]:
     redis = click.option("--redis-url", help="Your own Redis, with an empty database, in place of a throw-away one.")
     postgres = click.option("--postgres-url", help="Your own PostgreSQL, in which a schema is made and dropped.")
     return redis(postgres(command))
+
+
+def scalable(command: Callable[..., None]) -> Callable[..., None]:
+    ttl = click.option("--ttl", default=TTL, show_default=True, help="Your code's TTL, in seconds.")
+    query_time = click.option("--query-time", default=QUERY_TIME, show_default=True, help="How long your query takes.")
+    return ttl(query_time(command))
 
 
 def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
@@ -50,6 +57,8 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--seconds", default=1.0, help="How long the traffic lasts.")
 @click.option("--keys", default=1, help="How many products are asked for, evenly.")
 @click.option("--workers", default=4, help="Processes that serve the requests.")
+@click.option("--threads", type=int, help="Of each worker, for a blocking service.  [default: no limit]")
+@click.option("--query-time", default=QUERY_TIME, help="How long a query takes, in seconds.")
 @click.option("--pool", default=20, help="The database's connections.")
 @click.option("--seed", default=0, help="The same seed gives the same run.")
 @may_be_live
@@ -60,6 +69,8 @@ def run(
     seconds: float,
     keys: int,
     workers: int,
+    threads: int | None,
+    query_time: float,
     pool: int,
     seed: int,
     live: "bool | Servers",
@@ -69,7 +80,9 @@ def run(
 
     The exit code is 1 if no request got the right answer, and 2 if the file or an option could not be used.
     """
-    scenario = Scenario([Traffic(rate, seconds, keys)], workers=workers, pool=pool, seed=seed)
+    scenario = Scenario(
+        [Traffic(rate, seconds, keys)], workers=workers, threads=threads, query_time=query_time, pool=pool, seed=seed
+    )
     with redirect_stdout(sys.stderr):  # the learner's prints stay out of the result
         trace = simulate(load_service(file), scenario, live=live)
     click.echo(json.dumps(trace.summary()) if as_json else trace)

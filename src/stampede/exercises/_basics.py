@@ -12,6 +12,7 @@ from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Query, Request
 
 ABSENT = 987_654_321
+FEWEST_QUERIES = 50  # in a TTL, for an exercise whose own promises do not count on a product staying cached
 
 
 def expect_no_denial(trial: Trial, requests: Sequence[Request], beside: Sequence[int | None]) -> None:
@@ -103,6 +104,7 @@ def cached(seconds: int = 25, *, after: float = 0, **shop: Any) -> Promise:
             "await self.redis.get(key) finds, unless that is None.",
         ],
         rule=rules.cached(seconds),
+        by_ttl=True,
     )
 
 
@@ -134,6 +136,7 @@ def fresh(seconds: int = 36, **shop: Any) -> Promise:
             "expire or getex on a hit. A request can be cancelled between any two commands.",
         ],
         rule=rules.fresh(seconds),
+        by_ttl=True,
     )
 
 

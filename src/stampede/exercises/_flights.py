@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..checking.rules import RECOVERY, Violation, changes_of, exists, fate, faults_during, overlapping, request_behind
+from ..checking.scale import ttls
 from ..scenario.faults import Cancel, DatabaseFails, SlowLink
 from ..trace import Query, Request, Trace
 
@@ -54,7 +55,11 @@ def no_late_query(trace: Trace) -> Violation | None:
     for first, second in _successive(trace):
         loader = request_behind(trace, first)
         loaded = loader and loader.outcome == "ok" and exists(trace, first.product, first.asked)
-        if loaded and second.asked < first.ended + 5 and _only(trace, first.asked, second.asked, SlowLink):
+        if (
+            loaded
+            and second.asked < first.ended + min(5, ttls(20))
+            and _only(trace, first.asked, second.asked, SlowLink)
+        ):
             expected = "At most one query on a worker."
             return Violation(expected, _second_query(first, second), [first.request, second.request])
     return None

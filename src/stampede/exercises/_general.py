@@ -8,7 +8,7 @@ from ..checking.promises import Exercise, Promise, examples
 from ..scenario import Scenario
 from ..scenario.faults import CallersEdit, Cancel, DatabaseFails, Kill, QueryStarts, Restart
 from ..scenario.phases import Burst, Poll, Silence
-from ._basics import cached, fresh, heals, right
+from ._basics import FEWEST_QUERIES, cached, fresh, heals, right
 
 # What leaves a load unfinished, and says nothing about how long a query or a command takes.
 ABANDONING = Cancel | Kill | Restart | DatabaseFails
@@ -51,6 +51,7 @@ def forgets_ids(room: int, rate: float = 200) -> Promise:
         seeds=1,
         rule=rule,
         spaces=["many ids"],
+        by_ttl=True,
     )
 
 
@@ -132,4 +133,5 @@ GENERAL = Exercise(
         generators.edited(),
         generators.many_ids(ROOM),
     ],
+    queries_per_ttl=FEWEST_QUERIES,
 )

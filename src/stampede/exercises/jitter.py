@@ -90,6 +90,7 @@ EXERCISE = Exercise(
             ],
             seeds=1,
             rule=rules.all_of(rules.cached(30), expires_in_time),
+            by_ttl=True,
         ),
         Promise(
             "spread",
@@ -102,6 +103,7 @@ EXERCISE = Exercise(
                 "Draw inside the call that stores the product: set(key, value, px=random.randint(30_000, 35_000)).",
             ],
             seeds=1,
+            by_ttl=True,
         ),
         Promise(
             "spread-again",
@@ -113,6 +115,7 @@ EXERCISE = Exercise(
                 "Draw a new TTL on every write, and not only on a product's first.",
             ],
             seeds=1,
+            by_ttl=True,
         ),
     ],
     spaces=[generators.everyday(runs=64), replace(generators.steady(generators.EVERYDAY, runs=16), variants=2)],

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
+from ..checking.scale import ttls
 from ..scenario import Scenario
 from ..scenario.faults import (
     Change,
@@ -34,15 +35,15 @@ def _hot(seconds: float, *faults: Fault, every: float = 0.25) -> Scenario:
 
 
 def _first_refresh(trial: Trial, trace: Trace) -> Query:
-    expected = f"A product that is asked for all the time is refreshed within {FRESH} s."
+    expected = f"A product that is asked for all the time is refreshed within {ttls(FRESH):g} s."
     trial.expect(trace.queries, expected, "It was never loaded again.", trace.requests[-1:])
     return trace.queries[0]
 
 
 def no_waiting(trial: Trial) -> None:
     trace = trial.play(
-        "Product 1 is loaded, and then asked for four times a second for 85 s. A query takes 0.5 s.",
-        _hot(85).but(query_time=0.5),
+        f"Product 1 is loaded, and then asked for four times a second for {ttls(85):g} s. A query takes 0.5 s.",
+        _hot(ttls(85)).but(query_time=0.5),
     )
     trial.expect_answers(trace.requests, within=AT_ONCE)
 
@@ -58,7 +59,7 @@ def _one_refresh(trial: Trial, slow: int) -> None:
         "Product 1 is asked for 40 times a second as it comes due. A query takes 0.3 s, and Redis's replies "
         f"reach worker {slow} a fifth of a second late.",
         Scenario(
-            [Warm(), Silence(1), Poll(0.5, 23), Poll(0.025, FRESH - 22)],
+            [Warm(), Silence(1), Poll(0.5, ttls(24) - 1), Poll(0.025, ttls(FRESH - 22))],
             faults=[SlowLink(at=1, back=0.2, worker=slow)],
             query_time=0.3,
         ),
@@ -66,13 +67,13 @@ def _one_refresh(trial: Trial, slow: int) -> None:
     trial.expect_answers(trace.requests)
     _first_refresh(trial, trace)
     for first, second in pairwise(trace.queries):
-        trial.expect(second.asked - first.asked > 20, *_refreshes.twice(first, second))
+        trial.expect(second.asked - first.asked > ttls(20), *_refreshes.twice(first, second))
 
 
 def killed_refresher(trial: Trial) -> None:
     story = "Product 1 is loaded, gets a new price, and is asked for four times a second."
     change = Change(1, at=0.9, notify=False)
-    trace = trial.play(story, _hot(FRESH + 2, change))
+    trace = trial.play(story, _hot(ttls(FRESH) + 2, change))
     refresh = _first_refresh(trial, trace)
     ran = sorted((c.ran, c.name) for c in trace.commands if c.worker == refresh.worker and c.ran is not None)
     moments: list[tuple[str, Event]] = [("as its query starts", QueryStarts(1))]
@@ -199,6 +200,7 @@ EXERCISE = Exercise(
             ],
             seeds=1,
             rule=_refreshes.serves_stale,
+            by_ttl=True,
         ),
         Promise(
             "hard-limit",
@@ -211,6 +213,7 @@ EXERCISE = Exercise(
             ],
             seeds=1,
             rule=_refreshes.hard_limit,
+            by_ttl=True,
         ),
         forgets_ids(ROOM),
     ],

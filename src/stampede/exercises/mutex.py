@@ -22,7 +22,7 @@ from ..scenario.phases import Burst, Phase, Poll, Silence
 from ..trace import Trace
 from ..trace.problems import plural
 from . import _locking
-from ._basics import cached, fresh, heals
+from ._basics import FEWEST_QUERIES, cached, fresh, heals
 from ._general import ABANDONING, forgets_ids
 from ._locking import COMMANDS_A_SECOND
 from ._waiting import SLOW_QUERY, each_command, independent, right_for_waiters
@@ -252,4 +252,5 @@ EXERCISE = Exercise(
         forgets_ids(ROOM),
     ],
     spaces=[generators.everyday(runs=160), _locking.CONTENTION, generators.cancellations(), generators.many_ids(ROOM)],
+    queries_per_ttl=FEWEST_QUERIES,
 )

@@ -169,6 +169,7 @@ EXERCISE = Exercise(
                 "Give it a TTL of 10 to 300 s, any jitter included, and do not renew that when the record is read.",
             ],
             rule=rules.fresh(math.inf, absent=NULL_AGE),
+            by_ttl=True,
         ),
         Promise(
             "at-once",

@@ -109,6 +109,7 @@ EXERCISE = Exercise(
                 "Store warmed products through the same method as any others, with a TTL drawn in milliseconds.",
             ],
             seeds=1,
+            by_ttl=True,
         ),
         Promise(
             "carries-on",

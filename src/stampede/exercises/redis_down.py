@@ -269,6 +269,7 @@ EXERCISE = Exercise(
             seeds=1,
             rule=rules.fresh(36),
             spaces=["long outages"],
+            by_ttl=True,
         ),
         Promise(
             "resumes",

@@ -13,7 +13,7 @@ from ..scenario.faults import Ask, Cancel, DatabaseFails, Event, Fault, Kill, Qu
 from ..scenario.phases import Burst, Poll, Silence
 from ..trace import Trace
 from . import _flights
-from ._basics import cached, fresh, heals
+from ._basics import FEWEST_QUERIES, cached, fresh, heals
 from ._flights import ALL_ABOARD, PROMPT
 from ._general import ABANDONING, forgets_ids, own_copy
 from ._waiting import each_command, independent, right_for_waiters
@@ -200,4 +200,5 @@ EXERCISE = Exercise(
         forgets_ids(ROOM),
     ],
     spaces=[generators.everyday(query_times=QUERY_TIMES, runs=192), generators.edited(), generators.many_ids(ROOM)],
+    queries_per_ttl=FEWEST_QUERIES,
 )

@@ -10,6 +10,7 @@ from statistics import mean
 from ..checking import generators, rules
 from ..checking.promises import Exercise, Promise, Trial
 from ..checking.rules import Violation, fate
+from ..checking.scale import ttls
 from ..checking.spaces import Space
 from ..scenario import Scenario
 from ..scenario.faults import DatabaseFails, Fault, Flush, Pause, RedisFault, Restart, SlowDatabase, SlowLink
@@ -49,10 +50,12 @@ def ahead(query_time: float, trial: Trial) -> None:
     refreshes: list[Refresh] = []
     for products, surely_kept, surely_broken in ((2, 4, 15), (8, MOST_QUERIES, 8), (10, MOST_QUERIES, MOST_QUERIES)):
         trace = trial.play(
-            f"{products} products are loaded. From 10 s to 38 s, each is asked for {RATE} times a second. "
-            f"A query takes {query_time:g} s.",
+            f"{products} products are loaded. From {ttls(10):g} s to {ttls(38):g} s, each is asked for {RATE} times a "
+            f"second. A query takes {query_time:g} s.",
             Scenario(
-                [Warm(products), Silence(10), Traffic(RATE * products, 28, products)], query_time=query_time, pool=1000
+                [Warm(products), Silence(ttls(10)), Traffic(RATE * products, ttls(28), products)],
+                query_time=query_time,
+                pool=1000,
             ),
         )
         trial.expect_answers(trace.requests)
@@ -60,12 +63,12 @@ def ahead(query_time: float, trial: Trial) -> None:
         trial.expect(latest, "The products are refreshed.", "None was ever loaded again.", trace.requests[-1:])
         refreshes += latest
         size, life = mean(len(r.queries) for r in refreshes), mean(r.after for r in refreshes)
-        if size <= surely_kept and life >= SHORTEST_LIFE or size > surely_broken or life < 10:
+        if size <= surely_kept and life >= ttls(SHORTEST_LIFE) or size > surely_broken or life < ttls(10):
             break
     largest = max(latest, key=lambda refresh: len(refresh.queries))
     trial.expect(
-        life >= SHORTEST_LIFE,
-        f"A product stays cached for {SHORTEST_LIFE} s or more, on average.",
+        life >= ttls(SHORTEST_LIFE),
+        f"A product stays cached for {ttls(SHORTEST_LIFE):g} s or more, on average.",
         f"Products were loaded again after {life:.1f} s on average.",
         [refresh.queries[0].request for refresh in latest],
     )

@@ -18,6 +18,7 @@ from ..checking import wording
 from ..checking.checker import examine
 from ..checking.promises import Exercise
 from ..checking.verdicts import PromiseStatus, Report, Verdict, chosen
+from ..errors import Unplayable
 from ..run.jobs import Environment
 from ..run.progress import Progress
 from ..run.watchdog import Limits
@@ -74,9 +75,12 @@ class Submission:
             return untried(exercise, service, self.file, only)
         environment = replace(self._environment, prints=prints)
         limits = replace(self._limits, step=min(self._limits.step, Limits.step))
-        report = examine(
-            exercise, service, only=only, environment=environment, limits=limits, progress=self._progress, **options
-        )
+        try:
+            report = examine(
+                exercise, service, only=only, environment=environment, limits=limits, progress=self._progress, **options
+            )
+        except Unplayable as error:
+            return untried(exercise, NoAnswer("unreadable", str(error)), self.file, only)
         status: Standing = "timed out" if any(verdict.stalled for verdict in report.verdicts) else report.status
         timelines = {v.promise.name: drawn.as_text() for v in report.verdicts if (drawn := wording.picture(v))}
         light = [replace(verdict, trace=None) for verdict in report.verdicts]  # a class's traces would fill the memory

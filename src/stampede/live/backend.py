@@ -89,9 +89,8 @@ class LiveBackend:
         arrivals = list(scenario.arrivals())  # drawn now, so that the drawing delays none
         listener = await asyncio.start_server(self._admit, HOST, 0)
         port = listener.sockets[0].getsockname()[1]
-        job = Job(
-            self._service, dial, self._cache.urls(), scenario.redis_timeout, port, self._token, self._holds_replies
-        )
+        shop = scenario.but(phases=[], faults=[], products=None)
+        job = Job(self._service, dial, self._cache.urls(), shop, port, self._token, self._holds_replies)
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._watch_for_interrupt())
@@ -199,6 +198,8 @@ class LiveBackend:
                 self._database.leave(worker, ticket)
             case "marked", text, time:
                 run.marks.append(Mark(time - origin, worker, text))
+            case "redirected", address:
+                run.redirected.add(address)
             case "printed", stream, text:
                 getattr(sys, stream).write(text)
             case "reached", milestone:

@@ -71,6 +71,7 @@ class Run:
         self.commands: list[Command] = []
         self.marks: list[Mark] = []
         self.sizes: list[Size] = []
+        self.redirected: set[str] = set()
         self.living = list(range(scenario.workers))  # the workers that get requests
         self.running = set(self.living)  # those that have a process, which may still be starting
         self._restarts: dict[int, Incident] = {}  # the latest of each worker that is on its way back
@@ -318,6 +319,7 @@ class Run:
             problems=self._problems.report(self.requests),
             marks=self.marks,
             sizes=self.sizes,
+            redirected=sorted(self.redirected),
             redis_keys=redis_size[0],
             redis_bytes=redis_size[1],
             **more,

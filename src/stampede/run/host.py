@@ -57,6 +57,7 @@ class Printer(io.TextIOBase):
 def _send_heartbeats(outbox: Outbox, over: threading.Event) -> None:
     main, before = threading.main_thread().ident or 0, None
     while not over.wait(HEARTBEAT):
+        activity.sample()
         steps = activity.steps()
         places = tracebacks.running_at(sys._current_frames()[main])
         try:

@@ -40,6 +40,7 @@ class Activity:
     steps: Callable[[], object] = lambda: None
     done: Callable[[], float] = lambda: 0.0  # the share of the job
     send: Callable[[Any], None] = print  # gives the caller a result at once, from where a job cannot yield
+    sample: Callable[[], None] = lambda: None  # is called at each heartbeat, on its thread
     doing: Any = None  # plain data that the caller gets with the error, if the job has to be stopped
 
 

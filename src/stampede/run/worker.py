@@ -1,17 +1,13 @@
-"""One worker's side of a run, simulated or live: it makes the service, calls it, and reports how each call ended."""
+"""One worker's side of a run, simulated or live: it calls the service, and reports how each call ended."""
 
 import asyncio
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, Protocol
 
-from ..errors import DatabaseError, ServiceError, Unavailable, Unwritten
+from ..errors import DatabaseError, ServiceError, Unavailable
 from ..service import slips, tracebacks
-from ..service.db import Db
-from ..service.interface import Service
 from ..trace.problems import Example, Kind
-
-REQUEST: ContextVar[int | None] = ContextVar("request", default=None)  # every task that a request creates has it too
+from .threads import REQUEST
 
 Call = int | str  # a request's number, or the name of a call of on_change
 
@@ -25,25 +21,6 @@ class Reports(Protocol):
     def changed(self, call: Call, failure: Example | None, /) -> None: ...
 
     def problem(self, kind: Kind, example: Example, /) -> None: ...
-
-
-async def start_service(service: Service, redis: Any, db: Db, halt: Callable[[ServiceError], None]) -> Any:
-    """A worker's own instance, once its `start()` has returned. `halt` ends the run with an error."""
-    try:
-        instance = service.load()(redis, db)
-        if hasattr(instance, "start"):
-            await instance.start()
-        return instance
-    except ServiceError as error:
-        halt(error)
-    except BaseException as error:
-        where = tracebacks.describe(error)
-        message = f"{service.name} could not start:{where}"
-        halt(
-            Unwritten(message, where)
-            if isinstance(error, NotImplementedError)
-            else slips.behind(error) or ServiceError(message)
-        )
 
 
 class Worker:

@@ -20,14 +20,16 @@ class Scenario:
     """The phases follow one another from time 0, when every worker's `start()` has returned.
 
     Times are in seconds. `workers` share one Redis, and a database of `pool` connections that takes `query_time`
-    for a query. A request is cancelled after `timeout`. `products` is a count or the ids. `redis_timeout` is the
-    client's socket timeout, and `round_trip` the mean time to Redis and back. docs/model.md has the rest.
+    for a query. `threads` limits the requests that a worker of a blocking service serves at once. A request is
+    cancelled after `timeout`. `products` is a count or the ids. `redis_timeout` is the client's socket timeout, and
+    `round_trip` the mean time to Redis and back. docs/model.md has the rest.
     """
 
     phases: Sequence[Phase]
     _: KW_ONLY
     faults: Sequence[Fault] = ()
     workers: int = 4
+    threads: int | None = None  # of each worker, for a blocking service; else as many as it has requests
     pool: int = 20  # the database's connections
     query_time: float = 0.05
     timeout: float = 10.0  # a request is cancelled after this long
@@ -42,6 +44,8 @@ class Scenario:
         _require_list("phases", self.phases, Phase, "Scenario([Traffic(rate=1000, seconds=1)])")
         _require_list("faults", self.faults, Fault, "faults=[Flush(at=1)]")
         require_number("workers", self.workers, 1, 64, whole=True)
+        if self.threads is not None:
+            require_number("threads", self.threads, 1, whole=True)
         require_number("pool", self.pool, 1, whole=True)
         require_number("query_time", self.query_time, 1e-6, DAY)
         require_number("timeout", self.timeout, 1e-6, DAY)

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from redis.asyncio.retry import Retry
+import redis.asyncio.retry
+import redis.retry
 from redis.backoff import NoBackoff
 
 
-def pool_options(timeout: float | None) -> dict[str, Any]:
+def pool_options(timeout: float | None, *, blocking: bool = False) -> dict[str, Any]:
     """redis-py's own defaults, 100 connections and retries with backoff, would hide what the lessons show."""
     return {
         "max_connections": 100_000,
-        "retry": Retry(NoBackoff(), 0),
+        "retry": (redis.retry.Retry if blocking else redis.asyncio.retry.Retry)(NoBackoff(), 0),
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
         "protocol": 2,

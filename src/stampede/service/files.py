@@ -5,6 +5,7 @@ import importlib.util
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..errors import ServiceError, UnusableFile
 from . import stubs, tracebacks
@@ -25,8 +26,9 @@ class FileService:
             sys.path.append(str(self.file.parent))
         stubs.stub_exports()
         loader = importlib.machinery.SourceFileLoader("learner", str(self.file))
-        module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("learner", loader))
-        module.__file__, sys.modules["learner"] = str(self.file), module
+        spec: Any = importlib.util.spec_from_file_location("learner", self.file, loader=loader)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules["learner"] = module
         try:
             exec(compile(self.file.read_bytes(), str(self.file), "exec"), vars(module))
         except (Exception, SystemExit) as error:

@@ -1,7 +1,7 @@
 """What a service must look like, and the form in which it travels to the workers."""
 
 import inspect
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..errors import ServiceError
 from . import tracebacks
@@ -38,17 +38,27 @@ def require_service(cls: object) -> None:
     if not hasattr(cls, "get"):
         raise ServiceError(f"{cls.__name__} has no get method. Add `async def get(self, product_id):`.")
     for name, parameters in _SIGNATURES.items():
-        if hasattr(cls, name) and not _fits(cls, name, parameters.count(",")):
-            wanted = f"{'' if name == '__init__' else 'async '}def {name}({parameters}):"
+        plain = name == "__init__" or is_blocking(cls)
+        if hasattr(cls, name) and not _fits(cls, name, parameters.count(","), plain):
+            wanted = f"`{'' if plain else 'async '}def {name}({parameters}):`"
+            wanted += ", in the same style as get" * (name in ("start", "on_change"))
             code = getattr(getattr(cls, name), "__code__", None)
             place = [tracebacks.Place(code.co_filename, code.co_firstlineno, name)] if code else []
-            raise ServiceError(f"{cls.__name__}.{name} must be written `{wanted}`.{tracebacks.lines(place)}")
+            raise ServiceError(f"{cls.__name__}.{name} must be written {wanted}.{tracebacks.lines(place)}")
 
 
-def _fits(cls: type, name: str, arguments: int) -> bool:
+def _is_async(method: Any) -> bool:
+    return inspect.iscoroutinefunction(method) or inspect.iscoroutinefunction(inspect.unwrap(method))
+
+
+def is_blocking(cls: Any) -> bool:
+    """A class with a plain `def get` is given a blocking client, and runs on threads."""
+    return not _is_async(cls.get)
+
+
+def _fits(cls: type, name: str, arguments: int, plain: bool) -> bool:
     method = getattr(cls, name)
-    is_async = inspect.iscoroutinefunction(method) or inspect.iscoroutinefunction(inspect.unwrap(method))
-    if method is object.__init__ or is_async == (name == "__init__"):
+    if method is object.__init__ or not callable(method) or _is_async(method) == plain:
         return False
     takes_self = not isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod)
     try:

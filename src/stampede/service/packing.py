@@ -12,17 +12,21 @@ import itertools
 import linecache
 import marshal
 import pickle
+import queue
 import random
 import sys
 import threading
 import types
 import weakref
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import cloudpickle
+import redis
+import redis.asyncio
 
 from ..errors import ServiceError
 from . import tracebacks
@@ -30,6 +34,7 @@ from .files import FileService
 from .interface import Service, require_service
 
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
+_POOL_SETTINGS, _POOL_STATE = ("connection_class", "max_connections", "timeout"), ("maint_", "orig_", "himport_")
 _CACHED_FUNCTION = type(functools.cache(len))
 _packing = threading.RLock()  # cloudpickle has one registry of modules for all threads
 
@@ -204,6 +209,14 @@ def _fresh(obj: Any) -> Any:
         return _lock, (_LOCKS[kind],)
     if kind in (weakref.WeakValueDictionary, weakref.WeakKeyDictionary, threading.local, random.SystemRandom):
         return kind, ()
+    if kind is queue.SimpleQueue and obj.empty():
+        return kind, ()
+    if kind is ThreadPoolExecutor and getattr(obj, "_initializer", True) is None:
+        return kind, (obj._max_workers,)
+    if isinstance(obj, redis.ConnectionPool | redis.asyncio.ConnectionPool):  # without its open connections
+        settings = {name: value for name, value in obj.connection_kwargs.items() if not name.startswith(_POOL_STATE)}
+        settings |= {name: getattr(obj, name) for name in _POOL_SETTINGS if hasattr(obj, name)}
+        return functools.partial(obj.__class__, **settings), ()
     if kind is itertools.count:
         return eval, (repr(obj), {"count": kind})
     if kind is contextvars.ContextVar:

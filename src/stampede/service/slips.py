@@ -10,6 +10,14 @@ from ..errors import ServiceError
 from .tracebacks import Place, is_learners, lines, raised_at, running_at
 
 BLOCKED = "time.sleep freezes the whole worker, with all its requests. Use `await asyncio.sleep(...)`."
+BLOCKING_CLIENT = (
+    "A blocking Redis client inside `async def` freezes the whole worker, with all its requests. Use `redis.asyncio`, "
+    "or write the whole class with a plain `def get`."
+)
+WAITS = (
+    "Waiting for a thread, or for its lock or event, inside `async def` freezes the whole worker, with all its "
+    "requests. Use asyncio's own Lock and Event, and `await asyncio.to_thread(...)`."
+)
 
 # CPython gives these no type of their own.
 _AWAITED_TWICE = [
@@ -72,6 +80,10 @@ def in_answer(answer: object, service: Any) -> Unawaited | None:
         return None
     code = inspect.unwrap(service.get).__code__
     place = Place(code.co_filename, code.co_firstlineno, "get")
+    if inspect.iscoroutine(answer) and not code.co_flags & inspect.CO_COROUTINE:
+        cause = f"get is a plain `def`, so it cannot await {_name(answer)}. Write `async def get`, and `return await`."
+        answer.close()
+        return Unawaited(cause + lines([place]))
     if inspect.iscoroutine(answer):
         return never_awaited(answer, [place])
     cause = "get returned a task or a future, and not its result. Write `return await ...`."

@@ -1,10 +1,10 @@
 """Finds the learner's own lines in a stack, and words them without the paths of this machine."""
 
-import inspect
 import linecache
+import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -48,15 +48,38 @@ def running_at(frame: FrameType | None) -> list[Place]:
     return _learners(traceback.walk_stack(frame))[::-1] if frame else []
 
 
+_continued: dict[FrameType, Callable[[], FrameType | None]] = {}
+
+
+class ContinuedIn:
+    """Within it, a coroutine stands for a thread, whose innermost frame `innermost` gives."""
+
+    def __init__(self, innermost: Callable[[], FrameType | None]) -> None:
+        self._innermost = innermost
+
+    def __enter__(self) -> None:
+        _continued[sys._getframe(1)] = self._innermost
+
+    def __exit__(self, *error: object) -> None:
+        del _continued[sys._getframe(1)]
+
+
+def frame_of(thread: Any) -> FrameType | None:
+    """Where a thread stands. A simulated one has a method that tells."""
+    if thread is None:
+        return None
+    return thread.frame() if hasattr(thread, "frame") else sys._current_frames().get(thread.ident)
+
+
 def waiting_at(coroutine: Any) -> list[Place]:
-    """Where a suspended coroutine, and each one that it awaits, stands."""
-
-    def frames(link: Any) -> Iterator[tuple[FrameType, int]]:
-        while frame := getattr(link, "cr_frame", None):
-            yield frame, frame.f_lineno
-            link = link.cr_await
-
-    return _learners(frames(coroutine))
+    """Where a suspended coroutine, and each coroutine or thread that it waits for, stands."""
+    places: list[Place] = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        if frame in _continued:
+            return places + running_at(_continued[frame]())
+        places += _learners([(frame, frame.f_lineno)])
+        coroutine = coroutine.cr_await
+    return places
 
 
 def lines(places: Iterable[Place]) -> str:
@@ -64,9 +87,9 @@ def lines(places: Iterable[Place]) -> str:
     return "".join(f"\n  in {place}" for place in [place for place, _ in groupby(places)][-6:])
 
 
-def is_importing() -> bool:
-    """Whether the caller was reached from the top level of a module."""
-    frames = traceback.walk_stack(inspect.currentframe())
+def is_importing(frame: FrameType | None = None) -> bool:
+    """Whether the caller, or else `frame`, was reached from the top level of a module."""
+    frames = traceback.walk_stack(frame or sys._getframe())
     return any(
         frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__" for frame, _ in frames
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import DatabaseError
 from ..run.core import Run
-from ..run.worker import REQUEST
+from ..run.threads import REQUEST
 from ..service.db import QUERY_FAILED
 from ..trace import Query
 from .loop import Loop

@@ -1,9 +1,11 @@
-"""Makes the host process's clocks, randomness and identity those of the run that it plays.
+"""Makes the host process's clocks, threads, randomness and identity those of the run that it plays.
 
 The hooks are installed once, before any of the user's code is imported. Between runs they give the real thing.
 """
 
 import _thread
+import _threading_local
+import asyncio
 import builtins
 import ctypes
 import datetime
@@ -12,21 +14,28 @@ import hashlib
 import importlib.machinery
 import os
 import platform
+import queue
 import random
+import select
+import signal
 import socket
 import sys
+import threading
 import time
 import uuid
 import warnings
 from collections.abc import Callable
 from functools import cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from ..service import outside, slips, tracebacks
+from ..run.threads import pass_requests_on
+from ..service import outside, redirection, slips, tracebacks
+from . import threads, waits
 from .monitor import RunMonitor
+from .waits import REAL_WAIT
 
-active: RunMonitor | None = None
+CPUS = 4  # of a simulated machine, which sizes an executor's default pool
 
 
 class Hook:
@@ -37,20 +46,40 @@ class Hook:
         self.__module__, self.__name__, self.__doc__ = module.__name__, name, self.__wrapped__.__doc__
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._virtual(active, *args, **options) if active else self.__wrapped__(*args, **options)
+        run = threads.run
+        return self._virtual(run, *args, **options) if run else self.__wrapped__(*args, **options)
 
     def __reduce__(self) -> str:
         return self.__name__
 
 
+class ThreadHook(Hook):
+    """The host's own threads get the real thing."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        run = threads.current_run()
+        return self._virtual(run, *args, **options) if run else self.__wrapped__(*args, **options)
+
+
 def _sleep(run: RunMonitor, seconds: float) -> None:
-    """A module may sleep as it is imported, since no request is waiting yet."""
-    if not tracebacks.is_importing():
-        run.refuse(slips.BLOCKED)
+    """On the event loop, only a module that is being imported may sleep, and that takes no time."""
+    if seconds < 0:
+        raise ValueError("sleep length must be non-negative")
+    if threads.may_wait() or not tracebacks.is_importing():
+        threads.wait(asyncio.sleep, seconds, slip=slips.BLOCKED)
 
 
-def _start_thread(run: RunMonitor, *args: Any, **options: Any) -> None:
-    run.refuse("The simulator has no threads. Call the function directly, or start a task with `asyncio.create_task`.")
+def _refusal(cause: str) -> Callable[..., None]:
+    return lambda run, *args, **options: run.refuse(cause)
+
+
+def _start_thread(run: RunMonitor, function: Any, args: Any, options: Any = None) -> int | None:
+    (thread := threading.Thread(target=function, args=args, kwargs=options)).start()
+    return thread.ident
+
+
+def _ident(run: RunMonitor) -> int | None:
+    return threads.current_thread().ident
 
 
 def _seed(run: RunMonitor, *args: Any, **options: Any) -> None:
@@ -108,34 +137,75 @@ _VIRTUAL: dict[tuple[Any, str], Callable[..., Any]] = {
     (platform, "node"): lambda run: run.machines.current.name,
     (uuid, "getnode"): lambda run: run.machines.current.pid,
     (uuid, "uuid1"): lambda run, *args, **options: uuid.UUID(bytes=os.urandom(16), version=1),
-    (_thread, "start_new_thread"): _start_thread,
-    (_thread, "start_joinable_thread"): _start_thread,
+    (os, "cpu_count"): lambda run: CPUS,
+    (os, "process_cpu_count"): lambda run: CPUS,
+    (select, "select"): _refusal(REAL_WAIT),
+    (signal, "pause"): _refusal(REAL_WAIT),
+    (asyncio.events, "new_event_loop"): _refusal(
+        "The code starts an event loop of its own, which the simulator cannot play. Write the whole class with "
+        "`async def`, or all of it without."
+    ),
     (random, "seed"): _seed,
     (builtins, "hash"): _hash,
     (warnings, "_warn_unawaited_coroutine"): lambda run, coroutine: run.halt(
         slips.never_awaited(coroutine, dropped=True)
     ),
 }
+_THREADS: dict[tuple[Any, str], Callable[..., Any]] = {
+    (_thread, "allocate_lock"): lambda run: threads.Lock(),
+    (_thread, "RLock"): lambda run: threading._PyRLock(),  # type: ignore[attr-defined]
+    (_thread, "get_ident"): _ident,
+    (_thread, "get_native_id"): _ident,
+    (_thread, "start_new_thread"): _start_thread,
+    (threading, "current_thread"): lambda run: threads.current_thread(),
+}
 
 
 def install() -> None:
     _hook_unseeded_generators()
+    _hook_threads()
     hooks = [Hook(*place, virtual) for place, virtual in _VIRTUAL.items() if hasattr(*place)]
-    replacements = {id(hook.__wrapped__): hook for hook in hooks}
+    hooks += [ThreadHook(*place, virtual) for place, virtual in _THREADS.items() if hasattr(*place)]
+    replacements: dict[int, object] = {id(hook.__wrapped__): hook for hook in hooks}
+    replacements[id(threading.Lock)] = threads.Lock
+    replacements[id(threading.local)] = _threading_local.local
+    replacements[id(queue.SimpleQueue)] = queue._PySimpleQueue  # type: ignore[attr-defined]
     # This also reaches every module that has already run `from time import monotonic`.
     for module in list(sys.modules.values()):
-        if isinstance(module, ModuleType) and module.__name__ != __name__:
+        if isinstance(module, ModuleType) and module.__name__ not in (__name__, threads.__name__, waits.__name__):
             names = vars(module)
             names.update({name: replacements[id(value)] for name, value in names.items() if id(value) in replacements})
     _hook_datetime()
     _remember_bytecode()
     outside.forbid(outside.SOCKETS | outside.LOOKUPS | outside.PROCESSES, _refuse)
+    redirection.install(lambda: threads.run.redis() if threads.run else None)
     sys.unraisablehook = lambda unraisable: None  # a finalizer runs at no fixed time, so its error is no result
 
 
 def _refuse(reason: str) -> None:
-    if active:
-        active.refuse(reason)
+    if threads.run:
+        threads.run.refuse(reason)
+
+
+def _hook_threads() -> None:
+    """The import system keeps the real locks, since its table of them is shared by all workers."""
+    importlib._bootstrap._thread = SimpleNamespace(**vars(_thread))  # type: ignore[attr-defined]
+    thread: Any = threading.Thread
+    real_start, real_join, real_is_alive = thread.start, thread.join, thread.is_alive
+
+    def start(self: Any) -> None:
+        if run := threads.current_run():
+            return threads.start(run.loop, self, next(run.machines.current.threads), run.crashed)
+        real_start(self)
+
+    def join(self: Any, timeout: float | None = None) -> None:
+        (threads.join if hasattr(self, "frame") else real_join)(self, timeout)
+
+    def is_alive(self: Any) -> bool:
+        return not self._ended.is_set() if hasattr(self, "frame") else bool(real_is_alive(self))
+
+    thread.start, thread.join, thread.is_alive = start, join, is_alive
+    pass_requests_on()
 
 
 def _hook_datetime() -> None:
@@ -160,7 +230,7 @@ def _hook_unseeded_generators() -> None:
     real_seed = random.Random.seed
 
     def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
-        real_seed(self, active.entropy.getrandbits(128) if a is None and active else a, version)
+        real_seed(self, threads.run.entropy.getrandbits(128) if a is None and threads.run else a, version)
 
     random.Random.seed = seed  # type: ignore[method-assign]
 

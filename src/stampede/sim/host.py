@@ -22,9 +22,8 @@ from ..service.packing import pack
 from ..trace import Trace, transport
 from ..trace.steps import Selection, Step
 from . import hooks, machines
-from .monitor import RunMonitor
 from .recorder import Recorder
-from .simulation import Simulation, virtual
+from .simulation import Simulation
 
 
 class _WarmUp:
@@ -98,16 +97,21 @@ def record_job(service: Service, scenario: Scenario, selection: Selection) -> It
     yield recorder.steps(), selection.fingerprint(trace)
 
 
+class _Import:
+    """A service that loads another, and serves nothing."""
+
+    def __init__(self, service: FileService) -> None:
+        self._service, self.name = service, service.name
+
+    def share_sources(self) -> None:
+        pass
+
+    def load(self) -> type:
+        self.name = self._service.load().__name__
+        return _WarmUp
+
+
 def import_job(service: FileService) -> Iterator[str]:
     """Import the file once, as a worker would. Yields the name of its class."""
-    monitor = RunMonitor(Scenario([]), lambda error: None)
-    with virtual(monitor, b""):
-        monitor.machines.switch(monitor.machines.add(0))
-        try:
-            name = service.load().__name__
-        except BaseException:
-            if not monitor.error:
-                raise
-    if monitor.error:
-        raise monitor.error
-    yield name
+    play(importing := _Import(service), Scenario([], workers=1))
+    yield importing.name

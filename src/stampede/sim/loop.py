@@ -4,9 +4,9 @@ import asyncio
 import contextvars
 import itertools
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from heapq import heappop, heappush
@@ -228,10 +228,16 @@ class Loop(asyncio.AbstractEventLoop):
     def is_closed(self) -> bool:
         return False
 
-    # Each of these sets off the hook that refuses any other way of doing the same.
+    def run_in_executor(self, executor: Any, function: Any, *args: Any) -> Any:  # type: ignore[override]
+        machine = self._machines.current
+        if executor is None:
+            executor = machine.executor = machine.executor or ThreadPoolExecutor(thread_name_prefix="asyncio")
+        return asyncio.wrap_future(executor.submit(function, *args), loop=self)
 
-    def run_in_executor(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
-        threading.Thread().start()
+    def set_default_executor(self, executor: Any) -> None:
+        self._machines.current.executor = executor
+
+    # Each of these sets off the hook that refuses any other way of doing the same.
 
     async def create_connection(self, *args: Any, **options: Any) -> Any:
         sys.audit("socket.connect")

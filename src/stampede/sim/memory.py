@@ -4,10 +4,11 @@ import gc
 import sys
 from types import ModuleType
 
+from ..run.threads import Threaded
 from ..run.worker import Worker
 from .loop import MACHINE, Loop
 from .machines import Machine
-from .redis.client import Redis
+from .redis import blocking, client
 
 _THE_SIMULATOR = ("stampede.sim.", "stampede.run.", "stampede.service.")
 _SHARED = sys.stdlib_module_names | {"redis"}
@@ -19,7 +20,9 @@ def _is_the_workers(value: object) -> bool:
     if issubclass(kind, type):  # a shared class leads to the host's caches, which change from run to run
         module = str(getattr(value, "__module__", ""))
         return not (module.partition(".")[0] in _SHARED or module.startswith(_THE_SIMULATOR))
-    return kind is Redis or not (issubclass(kind, ModuleType) or str(kind.__module__).startswith(_THE_SIMULATOR))
+    return kind in (client.Redis, blocking.Redis, Threaded) or not (
+        issubclass(kind, ModuleType) or str(kind.__module__).startswith(_THE_SIMULATOR)
+    )
 
 
 def references(worker: Worker, machine: Machine, loop: Loop) -> int:

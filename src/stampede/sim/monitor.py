@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from ..errors import ServiceError
+from ..errors import ServiceError, Unplayable
 from ..scenario import Scenario
 from ..service import tracebacks
+from ..service.redirection import Target
 from .loop import AUDIT_EVERY, Halt, Loop
 from .machines import Machines
 
@@ -26,6 +27,8 @@ class RunMonitor:
         self.closed = False  # the run is over, so nothing more is held against it
         self.requests: Callable[[], int] = lambda: 0  # how many have arrived
         self.tasks: Callable[[], list[asyncio.Task[Any]]] = list  # all that have not ended
+        self.crashed = crashed
+        self.redis: Callable[[], Target | None] = lambda: None  # for the clients that the running worker builds
         self._max_steps = scenario.max_steps
         self._instant, self._steps_in_instant = -1.0, 0
 
@@ -38,9 +41,13 @@ class RunMonitor:
     def halt_at(self, cause: str, places: Iterable[tracebacks.Place]) -> None:
         self.halt(ServiceError(cause + tracebacks.lines(places)))
 
-    def refuse(self, cause: str) -> NoReturn:
-        """Halt for something that the running code is about to do, and keep it from doing that."""
-        self.halt_at(cause, tracebacks.running_at(sys._getframe()))
+    def refuse(self, cause: str, *, slip: bool = False) -> NoReturn:
+        """Halt for something that the running code is about to do, and keep it from doing that.
+
+        A `slip` is a mistake in the code. Anything else is a limit of the simulator.
+        """
+        where = tracebacks.lines(tracebacks.running_at(sys._getframe()))
+        self.halt((ServiceError if slip else Unplayable)(cause + where))
         raise Halt
 
     def _audit(self) -> None:
@@ -51,7 +58,8 @@ class RunMonitor:
         if beyond > 0 and beyond > 20 * len(self.tasks()):
             cause = (
                 "A loop goes round without ever waiting, so the clock cannot move. "
-                "Wait for a real length of time in it, as in `await asyncio.sleep(0.01)`."
+                "Wait for a real length of time in it, as in `await asyncio.sleep(0.01)`, or on a thread "
+                "`time.sleep(0.01)`."
             )
             self.halt_at(cause, self._busiest())
         elif loop.steps > (limit := self._max_steps + STEPS_PER_REQUEST * self.requests()):

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ..run.worker import REQUEST
+from ..run.threads import CALLER, REQUEST
 from ..scenario import Scenario, faults
 from ..service import tracebacks
 from ..service.interface import Service
@@ -56,6 +56,11 @@ class _Sent:
     step: Step | None = None  # that tells of its sending; dropped if it runs in the usual time
     reply: str = ""
     refused: bool = False
+
+
+def _acting(task: Any, caller: asyncio.Task[Any] | None) -> Any:
+    """A pool's thread is shown as the call that it serves, or as a task of its own once that call was cancelled."""
+    return caller if caller and not caller.done() else task
 
 
 class _RecordedLink(Link):
@@ -143,7 +148,10 @@ class Recorder:
     def _task(self, task: Any, request: int | None, worker: int) -> _Task | None:
         if not isinstance(task, asyncio.Task):
             return None
-        if task not in self._tasks and (request is None or request in self._followed):
+        known = task in self._tasks and self._tasks[task].lane == lane_of(request, worker)  # a thread serves many
+        if not known:
+            self._tasks.pop(task, None)
+        if not known and (request is None or request in self._followed):
             lane, background = lane_of(request, worker), request is not None and task in self._loop.tasks
             self._tasks[task] = _Task(lane, worker, background, Position(lane, ()))
         return self._tasks.get(task)
@@ -153,7 +161,9 @@ class Recorder:
     def sent(self, link: Link, command: Command, fields: Sequence[bytes]) -> None:
         self._expire_keys()
         sent = self._sent[id(command)] = _Sent(command, fields, None, link)
-        if self._lane(command.request, command.worker) and (running := asyncio.current_task(self._loop)):
+        if self._lane(command.request, command.worker) and (
+            running := _acting(asyncio.current_task(self._loop), CALLER.get())
+        ):
             sent.task, sent.cancellations = self._task(running, command.request, command.worker), running.cancelling()
             self._keys.watch(display.keys_of(fields))
             self._just_sent.append(sent)
@@ -199,6 +209,7 @@ class Recorder:
         ran: Any = getattr(self._loop.last, "__self__", None)
         self._loop.last = task = None  # so that a step which a pause has held back names no task
         if context is not None and MACHINE in context:
+            ran = _acting(ran, context.get(CALLER))
             task = self._task(ran, context.get(REQUEST), context[MACHINE].worker)
         moved = task is not None and self._move(ran, task)
         asked = self._queries_seen < len(self._run.queries)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from ..errors import ServiceError
 from ..run.core import Run
 from ..run.jobs import activity
-from ..run.worker import Call, Worker, start_service
+from ..run.startup import Platform, start_service
+from ..run.worker import Call, Worker
 from ..scenario import Scenario, faults
 from ..scenario.phases import Arrival
 from ..service import marks, tracebacks
@@ -23,33 +24,36 @@ from ..service.db import Db, Row
 from ..service.interface import START_LIMIT, Service
 from ..trace import Incident, Mark, Request, Size, Trace
 from ..trace.problems import Example, Kind
-from . import hooks, memory
+from . import memory, threads
 from .database import Database
 from .loop import MACHINE, Halt
 from .machines import Machine
 from .monitor import RunMonitor
-from .redis.client import connect
+from .redis import blocking, client
 from .redis.link import Link
+from .redis.redirection import LinkTarget
 from .redis.server import Server
+from .waits import RealWaits
 
 # Coroutines that swallow even GeneratorExit, as a retry loop with a bare `except:` does. Collected, they would run on.
 _unkillable: list[Coroutine[Any, Any, Any]] = []
 
 
 @contextmanager
-def virtual(monitor: RunMonitor, seed: bytes) -> Iterator[None]:
+def _virtual(monitor: RunMonitor, seed: bytes) -> Iterator[None]:
     """Within it, the hooks and asyncio belong to the monitor's run."""
     gc.collect(1)  # so that the collector's timing does not depend on earlier runs
     loop = monitor.loop
     random._inst.seed(seed)
-    hooks.active, activity.steps = monitor, lambda: loop.steps + loop.commands_run + len(sys.modules)
+    threads.run, activity.steps = monitor, lambda: loop.steps + loop.commands_run + len(sys.modules)
+    activity.sample = RealWaits(monitor).sample
     asyncio._set_running_loop(loop)
     try:
         yield
     finally:
         monitor.machines.close()
         asyncio._set_running_loop(None)
-        hooks.active, activity.steps = None, lambda: None
+        threads.run, activity.steps, activity.sample = None, lambda: None, lambda: None
 
 
 class Process(NamedTuple):
@@ -72,9 +76,10 @@ class Simulation:
         self.run = run = Run(scenario, loop, self)
         monitor.requests, monitor.tasks = run.requests.__len__, self._tasks
         self._database = Database(run, loop)
-        self._server = Server(loop, monitor.halt_at)
+        self._server = Server(loop, monitor.halt)
         numbers = range(scenario.workers)
         self._links = [link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
+        monitor.redis = lambda: LinkTarget(self._links[monitor.machines.current.worker], monitor, run.redirected.add)
         self._processes: list[Process] = []  # all that the run has had
         self._current = [self._new_process(number) for number in numbers]
         self._starting: dict[int, asyncio.Task[None]] = {}
@@ -84,7 +89,7 @@ class Simulation:
         monitor, run = self._monitor, self.run
         marks.listener = lambda text: run.marks.append(Mark(run.now, monitor.machines.current.worker, text))
         sys.set_asyncgen_hooks(finalizer=self._close_generator)
-        with virtual(monitor, self._scenario.random("service").randbytes(16)):
+        with _virtual(monitor, self._scenario.random("service").randbytes(16)):
             self._launch()
             if not monitor.error:
                 run.open(self._loop.restart_clock(), _read_ahead(self._scenario.arrivals()))
@@ -110,7 +115,7 @@ class Simulation:
         for task in self._starting.values():
             cause = (
                 f"start() has not returned after {START_LIMIT:.0f} s, and traffic waits for it. It is deadlocked, "
-                "or it runs an endless job that belongs in `asyncio.create_task(...)`."
+                "or it runs an endless job that belongs in `asyncio.create_task(...)` or on a thread."
             )
             self._monitor.halt_at(cause, tracebacks.waiting_at(task.get_coro()))
 
@@ -121,8 +126,11 @@ class Simulation:
         return self._processes[-1]
 
     async def _start(self, worker: int, failed: Callable[[ServiceError], None]) -> None:
-        process, db = self._current[worker], Db(partial(self._database.run, worker))
-        process.worker.service = await start_service(self._service, connect(self._links[worker]), db, failed)
+        process, link, db = self._current[worker], self._links[worker], Db(partial(self._database.run, worker))
+        platform = Platform(
+            client.connect(link), partial(blocking.connect, link), db, self._scenario.threads, threads.block
+        )
+        process.worker.service = await start_service(self._service, platform, failed)
 
     async def _first_start(self, worker: int) -> None:
         await self._start(worker, self._monitor.halt)
@@ -134,7 +142,7 @@ class Simulation:
         return [*(task for process in self._processes for task in process.worker.tasks.values()), *self._loop.tasks]
 
     def _crashed(self, error: BaseException) -> None:
-        if not isinstance(error, Halt):
+        if not (isinstance(error, Halt) or self._monitor.closed):
             self._current[0].worker.crashed(error)
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:

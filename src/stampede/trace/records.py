@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ..scenario.faults import Fault, RedisErrors
 
 Outcome = Literal["ok", "wrong", "refused", "failed", "timed out", "cancelled", "lost", "pending"]
+TIMES = ("arrived", "asked", "started", "ended", "sent", "ran", "time", "start", "end")  # the fields that hold one
 
 
 @dataclass(slots=True)
@@ -106,6 +107,6 @@ def was_found(reply: object) -> bool:
 def shift(records: Iterable[Query | Command | Mark | Incident], seconds: float) -> None:
     """Move what was recorded during `start()` onto the scenario's clock."""
     for record in records:
-        for name in ("asked", "started", "ended", "sent", "ran", "time", "start", "end"):
+        for name in TIMES:
             if (time := getattr(record, name, None)) is not None:
                 setattr(record, name, time + seconds)

@@ -28,6 +28,7 @@ class Trace:
     sizes: Sequence[Size] = ()
     redis_keys: int = 0  # at the end of the run
     redis_bytes: int = 0  # of the keys' names and values, at the end of the run
+    redirected: Sequence[str] = ()  # the addresses that the code's own Redis clients named
     live: bool = False
     _setup: "Trace | None" = field(default=None)
     _code: Any = field(default=None)  # the simulated service, with which `watch` plays the run again

@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from ...errors import Unavailable
 from ...scenario import Scenario
-from ...service import slips, tracebacks
+from ...service import redirection, slips, tracebacks
 from ...service.db import Db
 from ...service.interface import Service
 from ..postgres.schema import Connection, Schema
@@ -73,12 +73,18 @@ class SiteWorker:
         job, workers, number = self._job, self._scenario.workers, self._take_number()
         self._pool = await job.schema.pool(len(range(number % workers, self._scenario.pool, workers)))
         redis = await job.dial(self._scenario.redis_timeout)
-        self._monitor = WorkerMonitor(self._folder, job.redis_urls)
-        self._service = await self._monitor.start(job.service, redis, Db(self._query))
+        self._monitor = WorkerMonitor(self._folder, job.redis_urls, self._redirected)
+        platform = self._monitor.platform(redis, Db(self._query), self._scenario)
+        self._service = await self._monitor.start(job.service, platform)
         (self._folder / f"worker-{number}" / "ready").touch()
         while ready(self._folder) < workers:
             await asyncio.sleep(0.01)
         yield
+
+    def _redirected(self, address: str) -> None:
+        with suppress(FileExistsError):  # only the first worker to get here tells
+            (self._folder / "redirected").mkdir()
+            print(redirection.notice([address]), file=sys.stderr)
 
     async def _query(self, product: int | None) -> Any:
         """A query that has its connection runs to the end, even if its caller leaves."""

@@ -2,11 +2,14 @@
 
 import asyncio
 import pickle
+import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...scenario import Scenario
 from ...service.interface import Service
 from ..redis.cache import Dial
 
@@ -21,7 +24,7 @@ class Job:
     service: Service
     dial: Dial
     redis_urls: list[str]
-    redis_timeout: float | None
+    scenario: Scenario  # without its traffic and its faults
     port: int
     token: bytes  # nothing is unpickled from a caller that does not know it
     holds_replies: bool  # a fault waits for a command, so each reply waits for the runner's word
@@ -33,15 +36,20 @@ class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._loop = asyncio.get_running_loop()
-        self._outbox: list[tuple[Any, ...]] = []
+        self._outbox: deque[tuple[Any, ...]] = deque()
+        self._thread, self._flush_due = threading.get_ident(), False
 
     def post(self, *message: Any) -> None:
-        if not self._outbox:
-            self._loop.call_soon(self.flush)
+        """From any thread."""
         self._outbox.append(message)
+        if not self._flush_due:
+            self._flush_due = True
+            on_loop = threading.get_ident() == self._thread
+            (self._loop.call_soon if on_loop else self._loop.call_soon_threadsafe)(self.flush)
 
     def flush(self) -> None:
-        batch, self._outbox = self._outbox, []
+        self._flush_due = False
+        batch = [self._outbox.popleft() for _ in range(len(self._outbox))]
         if batch and not self._writer.is_closing():
             data = pickle.dumps(batch)
             self._writer.write(len(data).to_bytes(4) + data)

@@ -8,16 +8,20 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ...errors import ServiceError
+from ...errors import ServiceError, Stalled, Unplayable
+from ...run.startup import Platform, start_service
+from ...run.threads import pass_requests_on
 from ...run.watchdog import POLL_INTERVAL, Limits, Watchdog
-from ...run.worker import start_service
-from ...service import outside, slips, tracebacks
+from ...scenario import Scenario
+from ...service import outside, redirection, slips, tracebacks
 from ...service.db import Db
 from ...service.interface import Service
 from ..redis import command_hooks
+from ..redis.redirection import ServerTarget
 
 START_LIMIT = 30.0  # real seconds that `start()` may take
 
@@ -33,49 +37,73 @@ def fatal_error(folder: Path) -> ServiceError | None:
 
 
 class WorkerMonitor:
-    def __init__(self, folder: Path, redis_urls: Sequence[str], flush: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        redis_urls: Sequence[str],
+        redirected: Callable[[str], None],
+        flush: Callable[[], None] = lambda: None,
+    ) -> None:
         """The service may connect to `redis_urls` only. `flush` sends what it printed before a halt."""
         self._file, self._flush, self._sleep = _error_file(folder), flush, time.sleep
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._watchdog = Watchdog(os.getpid(), Limits())
         self.stepped = self._watchdog.stepped  # call it at any sign that the event loop is alive
+        self.starting = False  # the service is being imported or made, which may block the event loop
+        self._target = ServerTarget(redis_urls, redirected, self._refuse)
         time.sleep = self._blocked  # type: ignore[assignment]
         warnings._warn_unawaited_coroutine = self._never_awaited  # type: ignore[attr-defined]
         is_allowed = command_hooks.allow_connections(redis_urls)
         outside.forbid(outside.SOCKETS, lambda reason: None if is_allowed() else self._refuse(reason))
+        redirection.install(lambda: self._target)
+        command_hooks.before_blocking = partial(self._may_block, slips.BLOCKING_CLIENT)
+        pass_requests_on()
         self._beat()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def halt(self, error: ServiceError) -> NoReturn:
-        partial = self._file.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(pickle.dumps(error))
-        partial.replace(self._file)
+        draft = self._file.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        draft.write_bytes(pickle.dumps(error))
+        draft.replace(self._file)
         if threading.get_ident() == self._thread:
             self._flush()
         os._exit(1)
 
-    async def start(self, service: Service, redis: Any, db: Db) -> Any:
-        task = asyncio.create_task(start_service(service, redis, db, self.halt))
+    def platform(self, redis: Any, db: Db, scenario: Scenario) -> Platform:
+        return Platform(redis, partial(self._target.client, scenario.redis_timeout), db, scenario.threads, self._block)
+
+    async def _block(self, function: Callable[..., Any], *args: Any) -> Any:
+        self.starting = True
+        try:
+            return function(*args)
+        finally:
+            self.starting = False
+
+    async def start(self, service: Service, platform: Platform) -> Any:
+        task = asyncio.create_task(start_service(service, platform, self.halt))
         await asyncio.wait([task], timeout=START_LIMIT)
         if not task.done():
             cause = (
                 f"start() is still running after {START_LIMIT:.0f} s, the limit on real servers. "
-                "Look for a deadlock, and put an endless job in `asyncio.create_task(...)`."
+                "Look for a deadlock, and put an endless job in `asyncio.create_task(...)` or on a thread."
             )
             self.halt(ServiceError(cause + tracebacks.lines(tracebacks.waiting_at(task.get_coro()))))
         return task.result()
 
-    def _refuse(self, reason: str) -> NoReturn:
-        self.halt(ServiceError(reason + tracebacks.lines(tracebacks.running_at(sys._getframe()))))
+    def _refuse(self, reason: str, kind: type[ServiceError] = Unplayable) -> NoReturn:
+        self.halt(kind(reason + tracebacks.lines(tracebacks.running_at(sys._getframe()))))
 
     def _never_awaited(self, coroutine: Any) -> None:
         if tracebacks.running_at(sys._getframe()):
             self.halt(slips.never_awaited(coroutine, dropped=True))
 
+    def _may_block(self, slip: str) -> None:
+        if threading.get_ident() == self._thread and not self.starting and tracebacks.running_at(sys._getframe()):
+            self._refuse(slip, ServiceError)
+
     def _blocked(self, seconds: float) -> None:
-        in_service = threading.get_ident() == self._thread and tracebacks.running_at(sys._getframe())
-        if in_service and not tracebacks.is_importing():
-            self._refuse(slips.BLOCKED)
+        if threading.get_ident() == self._thread and not tracebacks.is_importing():
+            self._may_block(slips.BLOCKED)
         self._sleep(seconds)
 
     def _beat(self) -> None:
@@ -88,6 +116,8 @@ class WorkerMonitor:
             self._sleep(POLL_INTERVAL)
             if modules != (modules := len(sys.modules)):
                 self.stepped()
-            error = self._watchdog.poll()
-            if error and (places := tracebacks.running_at(sys._current_frames()[self._thread])):
-                self.halt(error.at(tracebacks.lines(places)))
+            if error := self._watchdog.poll():
+                frames = sys._current_frames()
+                suspects = [frames[self._thread]] if isinstance(error, Stalled) else frames.values()
+                for places in filter(None, map(tracebacks.running_at, suspects)):
+                    self.halt(error.at(tracebacks.lines(places)))

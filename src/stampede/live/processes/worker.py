@@ -6,14 +6,16 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ...errors import DatabaseError, ServiceError
-from ...run.worker import REQUEST, Call, Worker, start_service
+from ...run.startup import start_service
+from ...run.threads import REQUEST
+from ...run.worker import Call, Worker
 from ...service import marks
 from ...service.db import Db
 from ...trace import was_found
@@ -31,13 +33,9 @@ class Printer(io.TextIOBase):
 
     def __init__(self, channel: Channel, stream: str) -> None:
         self._post = partial(channel.post, "printed", stream)
-        self._loop = asyncio.get_running_loop()
 
     def write(self, text: str) -> int:
-        if threading.current_thread() is threading.main_thread():
-            self._post(text)
-        else:
-            self._loop.call_soon_threadsafe(self._post, text)
+        self._post(text)
         return len(text)
 
 
@@ -64,7 +62,8 @@ class Orders:
     """Its public methods are the messages that the runner can send."""
 
     def __init__(self, job: Job, channel: Channel, redis: Any, monitor: WorkerMonitor) -> None:
-        self._job, self._redis, self._monitor = job, redis, monitor
+        self._job, self._monitor = job, monitor
+        self._platform = monitor.platform(redis, Db(self._query), job.scenario)
         self._post, self._loop = channel.post, asyncio.get_running_loop()
         self._worker = Worker(RemoteReports(channel), monitor.halt)
         self._waiting: dict[int, asyncio.Future[Any]] = {}  # for the runner's word, by ticket
@@ -72,12 +71,13 @@ class Orders:
         command_hooks.install(self._sending)
         marks.listener = lambda text: self._post("marked", plain(text), clock())
         self._loop.set_exception_handler(self._crashed)
+        threading.excepthook = self._thread_crashed
 
     def start(self) -> None:
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:
-        self._worker.service = await self._monitor.start(self._job.service, self._redis, Db(self._query))
+        self._worker.service = await self._monitor.start(self._job.service, self._platform)
         self._post("reached", "started")
 
     def restart(self) -> None:
@@ -86,7 +86,7 @@ class Orders:
     async def _restart(self) -> None:
         """No traffic waits for this `start()`, so it has no limit, and its failure does not halt the run."""
         errors: list[ServiceError] = []
-        self._worker.service = await start_service(self._job.service, self._redis, Db(self._query), errors.append)
+        self._worker.service = await start_service(self._job.service, self._platform, errors.append)
         self._post("restarted", Example(str(errors[0])) if errors else None)
 
     def get(self, number: int, product: int) -> None:
@@ -135,11 +135,26 @@ class Orders:
         self._post("sent", ticket, name, plain(arguments[0]) if arguments else None, REQUEST.get(), clock())
         return partial(self._replied, ticket)
 
-    async def _replied(self, ticket: int, reply: object) -> None:
+    def _replied(self, ticket: int, reply: object) -> Coroutine[Any, Any, None] | None:
+        """Called on the thread that read the reply. A fault that waits for the command gets to begin first."""
         self._monitor.stepped()
-        self._post("ran", ticket, was_found(reply), clock())
-        if self._job.holds_replies:
+        report = partial(self._post, "ran", ticket, was_found(reply), clock())
+
+        async def hold() -> None:
+            report()
             await self._wait(ticket)
+
+        if not self._job.holds_replies or self._monitor.starting:
+            report()
+        elif asyncio._get_running_loop() is self._loop:
+            return hold()
+        else:
+            asyncio.run_coroutine_threadsafe(hold(), self._loop).result()
+        return None
+
+    def _thread_crashed(self, news: threading.ExceptHookArgs) -> None:
+        if news.exc_value and news.exc_type is not SystemExit:
+            self._worker.crashed(news.exc_value)
 
     def _crashed(self, loop: object, context: Mapping[str, Any]) -> None:
         if error := context.get("exception"):
@@ -148,12 +163,13 @@ class Orders:
 
 async def main(folder: Path, number: int) -> None:
     job: Job = read_job(folder)
-    redis = await job.dial(job.redis_timeout)
+    redis = await job.dial(job.scenario.redis_timeout)
     reader, writer = await asyncio.open_connection(HOST, job.port)
     writer.write(job.token + number.to_bytes(NUMBER))
     channel = Channel(reader, writer)
     sys.stdout, sys.stderr = Printer(channel, "stdout"), Printer(channel, "stderr")
-    orders = Orders(job, channel, redis, WorkerMonitor(folder, job.redis_urls, channel.flush))
+    monitor = WorkerMonitor(folder, job.redis_urls, partial(channel.post, "redirected"), channel.flush)
+    orders = Orders(job, channel, redis, monitor)
     gc.freeze()  # a collection that went through all the imported modules would show as latency
     async for name, *arguments in channel.messages():
         getattr(orders, name)(*arguments)

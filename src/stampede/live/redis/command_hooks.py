@@ -1,21 +1,26 @@
 """Lets a worker see each Redis command that its process sends, whichever client or library sends it."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, cast
+from types import SimpleNamespace
+from typing import Any
 
+import redis.connection
 from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.exceptions import ResponseError
 
 from ...trace import command_name
 
-Replied = Callable[[object], Awaitable[None]]
-# Called with a command's name and arguments just before it is sent. What it returns is given the reply.
+Replied = Callable[[object], Awaitable[None] | None]
+# Called with a command's name and arguments just before it is sent. What it returns is given the reply,
+# and on an asyncio connection may return something to await.
 Listener = Callable[[str, Sequence[Any]], Replied | None]
 
 _listeners: list[Listener] = []
+before_blocking: Callable[[], None] = lambda: None  # noqa: E731 - called before a blocking client sends anything
 
 
 class _Line:
@@ -26,33 +31,70 @@ class _Line:
         self.awaited: deque[list[Replied]] = deque()
         self.handshake = False
 
+    def pack(self, args: Sequence[Any]) -> None:
+        if not self.handshake:
+            self.packed.append(args)
+
+    @contextmanager
+    def shaking_hands(self) -> Iterator[None]:
+        self.awaited.clear()
+        self.handshake = True
+        try:
+            yield
+        finally:
+            self.handshake = False
+
+    def announce(self, batch: list[Sequence[Any]]) -> None:
+        heard = [[listener(command_name(args), args[1:]) for listener in _listeners] for args in batch]
+        self.awaited.extend([replied for replied in each if replied] for each in heard)
+
+    def replied(self, reply: object) -> list[Awaitable[None]]:
+        return [held for replied in (self.awaited.popleft() if self.awaited else ()) if (held := replied(reply))]
+
 
 def install(listener: Listener) -> None:
-    _wrap_connections()
+    _wrap_asyncio_connections()
+    _wrap_blocking_connections()
     _listeners.insert(0, listener)
 
 
+def address(settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The database counts too, since the other databases of the user's own server are not the run's."""
+    place = settings.get("path") or (settings.get("host", "localhost"), int(settings.get("port", 6379)))
+    return place, int(settings.get("db") or 0)
+
+
 def allow_connections(urls: Sequence[str]) -> Callable[[], bool]:
-    """Returns a function that tells whether the socket being opened is an asyncio client's, to one of `urls`.
+    """Returns a function that tells whether the socket being opened is one of redis-py's, to one of `urls`."""
+    allowed, connecting = {address(parse_url(url)) for url in urls}, ContextVar("connecting", default=False)
+    asynchronous: Any = AbstractConnection
+    blocking: Any = redis.connection.AbstractConnection
+    connect, connect_blocking = asynchronous.connect_check_health, blocking.connect_check_health
 
-    The database counts too, since the other databases of the user's own server are not the run's.
-    """
-
-    def address(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-        place = settings.get("path") or (settings.get("host", "localhost"), int(settings.get("port", 6379)))
-        return place, int(settings.get("db", 0))
-
-    allowed, base = {address(parse_url(url)) for url in urls}, cast(Any, AbstractConnection)
-    connecting, connect = ContextVar("connecting", default=False), base.connect_check_health
-
-    async def connect_check_health(self: Any, *args: Any, **options: Any) -> None:
-        token = connecting.set(address(vars(self) | {"db": self.db}) in allowed)
+    @contextmanager
+    def opening(connection: Any) -> Iterator[None]:
+        settings = {
+            name: getattr(connection, name) for name in ("path", "host", "port", "db") if hasattr(connection, name)
+        }
+        token = connecting.set(address(settings) in allowed)
         try:
-            await connect(self, *args, **options)
+            yield
         finally:
             connecting.reset(token)
 
-    base.connect_check_health = connect_check_health
+    async def connect_check_health(self: Any, *args: Any, **options: Any) -> None:
+        if not self.is_connected:
+            with opening(self):
+                await connect(self, *args, **options)
+
+    def connect_check_health_blocking(self: Any, *args: Any, **options: Any) -> None:
+        before_blocking()
+        if not self.is_connected:
+            with opening(self):
+                connect_blocking(self, *args, **options)
+
+    asynchronous.connect_check_health = connect_check_health
+    blocking.connect_check_health = connect_check_health_blocking
     return connecting.get
 
 
@@ -65,7 +107,7 @@ def _line(connection: Any) -> _Line:
 
 
 @cache
-def _wrap_connections() -> None:
+def _wrap_asyncio_connections() -> None:
     """The base class is changed, since redis-py's Cluster client takes no connection class."""
     base: Any = AbstractConnection
     pack, send, read, shake_hands = (
@@ -77,31 +119,26 @@ def _wrap_connections() -> None:
 
     def pack_command(self: Any, *args: Any) -> Any:
         packed = pack(self, *args)
-        if not (line := _line(self)).handshake:
-            line.packed.append(args)
+        _line(self).pack(args)
         return packed
 
     async def on_connect_check_health(self: Any, check_health: bool = True) -> None:
-        line = _line(self)
-        line.awaited.clear()
-        line.handshake = True
-        try:
+        with _line(self).shaking_hands():
             await shake_hands(self, check_health)
-        finally:
-            line.handshake = False
 
     async def send_packed_command(self: Any, command: Any, check_health: bool = True) -> None:
         line = _line(self)
         batch, line.packed = line.packed, []
         if not self.is_connected:
             await self.connect_check_health(check_health=False)
-        heard = [[listener(command_name(args), args[1:]) for listener in _listeners] for args in batch]
-        line.awaited.extend([replied for replied in each if replied] for each in heard)
-        await send(self, command, check_health)
+        if check_health:
+            await self.check_health()
+        line.announce(batch)
+        await send(self, command, False)
 
     async def pass_on(line: _Line, reply: object) -> None:
-        for replied in line.awaited.popleft() if line.awaited else ():
-            await replied(reply)
+        for held in line.replied(reply):
+            await held
 
     async def read_response(self: Any, *args: Any, **options: Any) -> Any:
         try:
@@ -113,4 +150,46 @@ def _wrap_connections() -> None:
         return reply
 
     for method in (pack_command, on_connect_check_health, send_packed_command, read_response):
+        setattr(base, method.__name__, method)
+
+
+@cache
+def _wrap_blocking_connections() -> None:
+    base: Any = redis.connection.AbstractConnection
+    make_packer, send, read = base._construct_command_packer, base.send_packed_command, base.read_response
+    shake_hands = base.on_connect_check_health
+
+    def _construct_command_packer(self: Any, packer: Any) -> Any:
+        line, pack = _line(self), make_packer(self, packer).pack
+
+        def noting(*args: Any) -> Any:
+            packed = pack(*args)
+            line.pack(args)
+            return packed
+
+        return SimpleNamespace(pack=noting)
+
+    def on_connect_check_health(self: Any, check_health: bool = True) -> None:
+        with _line(self).shaking_hands():
+            shake_hands(self, check_health)
+
+    def send_packed_command(self: Any, command: Any, check_health: bool = True) -> None:
+        line = _line(self)
+        batch, line.packed = line.packed, []
+        self.connect_check_health(check_health=False)
+        if check_health:
+            self.check_health()
+        line.announce(batch)
+        send(self, command, False)
+
+    def read_response(self: Any, *args: Any, **options: Any) -> Any:
+        try:
+            reply = read(self, *args, **options)
+        except ResponseError as error:
+            _line(self).replied(error)
+            raise
+        _line(self).replied(reply)
+        return reply
+
+    for method in (_construct_command_packer, on_connect_check_health, send_packed_command, read_response):
         setattr(base, method.__name__, method)

@@ -34,6 +34,10 @@ def connect(link: Link) -> redis.asyncio.Redis:
     return Redis(connection_pool=pool)
 
 
+def needs_a_connection(args: tuple[Any, ...]) -> bool:
+    return args[0] != "GET" and command_name(args).partition(" ")[0] in _NEED_A_CONNECTION
+
+
 class Redis(redis.asyncio.Redis):
     def __init__(self, *, connection_pool: redis.asyncio.ConnectionPool, **options: Any) -> None:
         super().__init__(connection_pool=connection_pool, **options)

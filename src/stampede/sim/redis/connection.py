@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from .session import Fields, Session
 
 REFUSED = "Redis refused the connection."
 TIMED_OUT = "Timeout reading from Redis."
+CLOSED = "Connection closed by server."
 _CLOSED = object()
 
 
@@ -30,7 +32,7 @@ def encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
         elif type(arg) is not bytes:
             buffer = encoder.encode(arg)
             if len(arg := bytes(memoryview(buffer))) != len(buffer):
-                link.server.sender = asyncio.current_task()
+                link.server.sender = asyncio.current_task(link.loop)
                 link.server.refuse("a memoryview whose items are not single bytes, which redis-py sends garbled")
         fields.append(arg)
     return fields
@@ -39,11 +41,11 @@ def encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
 class Wire:
     """One connection from its opening to its end. Like TCP, it keeps the order in each direction."""
 
-    def __init__(self, link: Link, db: int) -> None:
+    def __init__(self, link: Link, db: int, protocol: int) -> None:
         self.inbox: deque[Any] = deque()
         self.reader: asyncio.Future[None] | None = None
         self._link, self._loop = link, link.loop
-        self._session: Session | None = Session(link.server, self._reply, db)
+        self._session: Session | None = Session(link.server, self._reply, db, protocol)
         self._outbound: deque[tuple[list[tuple[Fields, Command]], float, asyncio.Task[Any] | None] | None] = deque()
         self._inbound: deque[list[Any]] = deque()
         self._replies: list[Any] | None = None  # collects them while a batch of commands runs
@@ -54,7 +56,7 @@ class Wire:
         if any(command.name in ("SELECT", "CLIENT") for _, command in batch):
             self._link.stateful = True
         out, back = self._link.legs()
-        self._outbound.append((batch, back, asyncio.current_task()))
+        self._outbound.append((batch, back, asyncio.current_task(self._loop)))
         self._loop.at(self._loop.now + out, self._arrive)
 
     def close(self) -> None:
@@ -103,6 +105,32 @@ class Wire:
         if self.reader and not self.reader.done():
             self.reader.set_result(None)
 
+    async def wait(self, timeout: float | None) -> None:
+        """Until there is a reply, or for `timeout`."""
+        if self.reader:
+            raise RuntimeError("read() called while another coroutine is already waiting for incoming data")
+        self.reader = self._loop.create_future()
+        timer = None if timeout is None or timeout == math.inf else self._loop.call_later(timeout, self.wake)
+        try:
+            await self.reader
+        finally:
+            self.reader = None
+            if timer:
+                timer.cancel()
+
+    def has_reply(self) -> bool:
+        if self.inbox and self.inbox[0] is _CLOSED:
+            raise exceptions.ConnectionError(CLOSED)
+        return bool(self.inbox)
+
+    def take(self) -> Any:
+        """The next reply, after a `wait`. What it raises ends the connection."""
+        if not self.has_reply():
+            raise exceptions.TimeoutError(TIMED_OUT)
+        if isinstance(reply := self.inbox.popleft(), exceptions.ConnectionError):  # as redis-py takes LOADING to be
+            raise reply
+        return reply
+
     def cut(self) -> None:
         """What is still on its way is lost."""
         if self._session:
@@ -112,21 +140,47 @@ class Wire:
             self._send_back([_CLOSED], self._link.legs()[1])
 
 
+def settle_protocol(connection: Any) -> None:
+    """A client that asks for no protocol gets version 2, as from a server with no HELLO. Its replies look the same."""
+    if not connection._protocol_specified_explicitly:
+        connection.protocol, connection._resp2_fallback = 2, True
+
+
+async def open_wire(link: Link, connection: Any) -> Wire:
+    if link.refusing:
+        await asyncio.sleep(sum(link.legs()))
+        raise ConnectionRefusedError(REFUSED)
+    return Wire(link, int(connection.db), int(connection.protocol))
+
+
+def finish_reading(connection: Any, reply: Any, disable_decoding: bool) -> Any:
+    """What either kind of connection does with a reply that it has read."""
+
+    def decoded(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {decoded(key): decoded(value) for key, value in part.items()}
+        return list(map(decoded, part)) if isinstance(part, list) else connection.encoder.decode(part)
+
+    if connection.health_check_interval:
+        connection.next_health_check = time.monotonic() + connection.health_check_interval
+    if isinstance(reply, Exception):
+        raise reply
+    return decoded(reply) if connection.encoder.decode_responses and not disable_decoding else reply
+
+
 class Connection(redis.asyncio.Connection):
     def __init__(self, *, link: Link, **options: Any) -> None:
         super().__init__(**options)
         self._link = link
         self._wire: Wire | None = None
+        settle_protocol(self)
 
     @property
     def is_connected(self) -> bool:
         return self._wire is not None
 
     async def _connect(self) -> None:
-        if self._link.refusing:
-            await asyncio.sleep(sum(self._link.legs()))
-            raise ConnectionRefusedError(REFUSED)
-        self._wire = Wire(self._link, int(self.db))
+        self._wire = await open_wire(self._link, self)
 
     def _error_message(self, exception: BaseException) -> str:
         return str(exception)
@@ -140,7 +194,7 @@ class Connection(redis.asyncio.Connection):
             wire.close()
 
     async def can_read(self) -> bool:
-        return bool(self._wire and self._wire.inbox)
+        return bool(self._wire and self._wire.has_reply())
 
     def pack_command(self, *args: Any) -> Any:
         return self.pack_commands([args])
@@ -151,7 +205,9 @@ class Connection(redis.asyncio.Connection):
 
     async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
         if self._wire is None:
-            await self.connect()  # type: ignore[no-untyped-call]
+            await self.connect_check_health(check_health=False)
+        if check_health and self.health_check_interval:
+            await self.check_health()  # type: ignore[no-untyped-call]
         assert self._wire
         self._wire.send(command)
 
@@ -163,42 +219,19 @@ class Connection(redis.asyncio.Connection):
         disconnect_on_error: bool = True,
         push_request: bool | None = False,
     ) -> Any:
-        wire = self._wire
         try:
-            if wire and not wire.inbox:
-                await self._wait(wire, self.socket_timeout if timeout is None else timeout)
-                if not wire.inbox:
-                    if timeout is not None:
-                        return None
-                    raise exceptions.TimeoutError(TIMED_OUT)
-            if wire is None or wire.inbox[0] is _CLOSED:
-                raise exceptions.ConnectionError("Connection closed by server.")
-            if isinstance(wire.inbox[0], exceptions.ConnectionError):  # as redis-py takes LOADING to be
-                raise wire.inbox.popleft()
+            if (wire := self._wire) is None:
+                raise exceptions.ConnectionError(CLOSED)
+            if not wire.inbox:
+                await wire.wait(self.socket_timeout if timeout is None else timeout)
+                if not wire.inbox and timeout is not None:
+                    return None
+            reply = wire.take()
         except BaseException:
             if disconnect_on_error:
                 await self.disconnect()
             raise
-        reply = wire.inbox.popleft()
-        if isinstance(reply, Exception):
-            raise reply
-        return self._decode(reply) if self.encoder.decode_responses and not disable_decoding else reply
-
-    def _decode(self, reply: Any) -> Any:
-        return list(map(self._decode, reply)) if isinstance(reply, list) else self.encoder.decode(reply)  # type: ignore[no-untyped-call]
-
-    async def _wait(self, wire: Wire, timeout: float | None) -> None:
-        if wire.reader:
-            raise RuntimeError("read() called while another coroutine is already waiting for incoming data")
-        loop = self._link.loop
-        wire.reader = loop.create_future()
-        timer = None if timeout is None or timeout == math.inf else loop.call_later(timeout, wire.wake)
-        try:
-            await wire.reader
-        finally:
-            wire.reader = None
-            if timer:
-                timer.cancel()
+        return finish_reading(self, reply, disable_decoding)
 
 
 _pack_anywhere = redis.asyncio.client._pack_pipeline_commands

@@ -93,8 +93,8 @@ def lines_of(task: Any) -> list[tracebacks.Place]:
     """The learner's lines behind a command. Under `gather` or `wait_for` they are in the task that waits for it."""
     if task is None:
         return []
-    if task is asyncio.current_task():
-        return tracebacks.running_at(inspect.currentframe())
+    if places := tracebacks.running_at(inspect.currentframe()):
+        return places
     return tracebacks.waiting_at(task.get_coro()) or lines_of(next(_waiting_for(task), None))
 
 

@@ -7,7 +7,7 @@ from statistics import NormalDist
 from typing import Any, Protocol
 
 from ...run.scheduler import FaultScheduler
-from ...run.worker import REQUEST
+from ...run.threads import REQUEST
 from ...scenario import Scenario
 from ...scenario.faults import CommandRuns, Fault, RedisHangs, RedisRefuses, SlowLink
 from ...trace import Command, was_found

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -11,6 +11,7 @@ from fakeredis import FakeServer
 from fakeredis._core import Item
 from fakeredis._helpers import OK, SimpleError
 
+from ...errors import ServiceError, Unplayable
 from ...service import tracebacks
 from ..loop import Loop
 from . import gaps
@@ -23,8 +24,8 @@ _TTL = re.compile(rb"[1-9]\d{0,8}")
 
 
 class Server:
-    def __init__(self, loop: Loop, halt: Callable[[str, Iterable[tracebacks.Place]], None]) -> None:
-        """`halt` ends the run with a cause and the lines at fault."""
+    def __init__(self, loop: Loop, halt: Callable[[ServiceError], None]) -> None:
+        """`halt` ends the run."""
         self.loop, self._halt = loop, halt
         self.fake = FakeServer(version=(7,))
         self.events = KeyspaceEvents(self.fake, loop, self.refuse)
@@ -122,7 +123,7 @@ class Server:
 
     def refuse(self, feature: str) -> NoReturn:
         """Halt the run at a gap. The error only unwinds the command: no reply is delivered after a halt."""
-        self._halt(gaps.message(feature), gaps.lines_of(self.sender))
+        self._halt(Unplayable(gaps.message(feature) + tracebacks.lines(gaps.lines_of(self.sender))))
         raise SimpleError(f"ERR {feature} is not simulated")
 
     def size(self) -> tuple[int, int]:

@@ -28,13 +28,14 @@ DISPATCH = object()  # in place of a reply: the command has no short path
 
 
 class Session(FakeSocket):
-    def __init__(self, server: "Server", reply: Callable[[Any], None], db: int = 0) -> None:
+    def __init__(self, server: "Server", reply: Callable[[Any], None], db: int = 0, protocol: int = 2) -> None:
         self._host, self._reply = server, reply
         self._backlog: deque[Fields] = deque()
         self._timer: Handle | None = None
         self._written: list[bytes] = []  # the keys that the last command wrote
         self._script_wrote = False
         super().__init__(server.fake, db, client_class=redis.Redis)
+        self._client_info["resp"] = protocol
         self._number: int = self._client_info["id"]
 
     def __hash__(self) -> int:
@@ -67,6 +68,12 @@ class Session(FakeSocket):
     def hang_up(self) -> None:
         self._stop_waiting()
         self.kill()
+
+    def _decode_result(self, result: Any) -> Any:
+        """fakeredis leaves out the maps of protocol 3."""
+        if isinstance(result, dict):
+            return {self._decode_result(key): self._decode_result(value) for key, value in result.items()}
+        return super()._decode_result(result)
 
     # Dispatch.
 

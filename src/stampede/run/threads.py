@@ -1,0 +1,118 @@
+"""Runs a blocking service on threads, as gunicorn's threaded worker does. In the simulator they are virtual."""
+
+import asyncio
+import inspect
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+from ..service import tracebacks
+
+REQUEST: ContextVar[int | None] = ContextVar("request", default=None)  # the request's tasks and threads have it too
+CALLER: ContextVar[asyncio.Task[Any] | None] = ContextVar("caller", default=None)  # whom a pool's thread is serving
+
+
+def _on_behalf_of(request: int | None, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    REQUEST.set(request)
+    return function(*args, **options)
+
+
+@cache
+def pass_requests_on() -> None:
+    """From now on, what a request hands to a thread or an executor is recorded as that request's."""
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    def start_for_request(self: Any) -> None:
+        self.run = partial(_on_behalf_of, REQUEST.get(), self.run)
+        start(self)
+
+    def submit_for_request(self: Any, function: Any, /, *args: Any, **options: Any) -> Any:
+        return submit(self, _on_behalf_of, REQUEST.get(), function, *args, **options)
+
+    threading.Thread.start = start_for_request  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_for_request  # type: ignore[method-assign]
+
+
+class _Call:
+    def __init__(self, function: Callable[[], Any], done: asyncio.Future[None]) -> None:
+        self.function, self.done, self.caller = function, done, asyncio.current_task()
+        self.thread: threading.Thread | None = None  # while it runs
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+
+class _Thread(threading.Thread):
+    """It serves one call after another, so its locals and its context outlast a request."""
+
+    def __init__(self, finished: Callable[["_Thread", _Call], None]) -> None:
+        super().__init__(daemon=True)
+        self._post, self._finished = asyncio.get_running_loop().call_soon_threadsafe, finished
+        self._has_call = threading.Lock()
+        self._has_call.acquire()
+
+    def give(self, call: _Call) -> None:
+        self._call, call.thread = call, self
+        self._has_call.release()
+
+    def run(self) -> None:
+        while self._has_call.acquire():
+            call = vars(self).pop("_call")
+            CALLER.set(call.caller)
+            try:
+                call.result = call.function()
+            except BaseException as error:
+                call.error = error
+            self._post(self._finished, self, call)
+            del call
+
+
+class ThreadPool:
+    """Only the event loop touches it, so it needs no lock."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._unstarted = sys.maxsize if limit is None else limit
+        self._idle: list[_Thread] = []
+        self._queue: deque[_Call] = deque()
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A thread cannot be cancelled. If the caller is, the call still waits its turn and runs to its end."""
+        loop = asyncio.get_running_loop()
+        call = _Call(partial(_on_behalf_of, REQUEST.get(), function, *args), loop.create_future())
+        if not self._idle and self._unstarted:
+            self._unstarted -= 1
+            self._idle.append(_Thread(self._finished))
+            self._idle[-1].start()
+        if self._idle:
+            self._idle.pop().give(call)
+        else:
+            self._queue.append(call)
+        with tracebacks.ContinuedIn(lambda: tracebacks.frame_of(call.thread)):
+            await call.done
+        if call.error:
+            raise call.error
+        return call.result
+
+    def _finished(self, thread: _Thread, call: _Call) -> None:
+        call.thread = None
+        if not call.done.done():
+            call.done.set_result(None)
+        if self._queue:
+            thread.give(self._queue.popleft())
+        else:
+            self._idle.append(thread)
+
+
+class Threaded:
+    """A blocking service with the methods of an asynchronous one."""
+
+    def __init__(self, instance: Any, pool: ThreadPool) -> None:
+        self.instance, self._pool = instance, pool
+        for name in ("get", "start", "on_change"):
+            if method := getattr(instance, name, None):
+                setattr(self, name, call := partial(pool.call, method))
+                call.__wrapped__ = inspect.unwrap(method)  # type: ignore[attr-defined]
