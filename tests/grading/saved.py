@@ -1,6 +1,9 @@
 """Notebooks as learners save them, and the command that reads them."""
 
+import csv
+import io
 import json
+import zipfile
 
 from click.testing import CliRunner
 
@@ -41,3 +44,16 @@ def save(path, *sources):
 
 def stampede(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def rows_of(sheet):
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def zipped(files):
+    """The bytes of a zip, from a dict of names and contents."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return file.getvalue()

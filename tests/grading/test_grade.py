@@ -1,10 +1,9 @@
 """`stampede grade` on a class with one of everything."""
 
-import csv
 from types import SimpleNamespace
 
 import pytest
-from saved import CHECK, IMPORTS, RIGHT, WRONG, save, stampede, with_get
+from saved import CHECK, IMPORTS, RIGHT, WRONG, rows_of, save, stampede, with_get
 
 from stampede import exercises
 
@@ -32,11 +31,6 @@ CLASS = {
 
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def rows_of(sheet):
-    with sheet.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +78,7 @@ def test_a_damaged_lab_costs_only_its_own_exercises(tmp_path):
     (tmp_path / "bob" / "01-stampede.ipynb").write_text("{")
 
     def statuses(*options):
-        stampede("grade", tmp_path, "--csv", tmp_path / "marks.csv", *options)
+        stampede("grade", tmp_path, "--csv", tmp_path / "marks.csv", "--overwrite", *options)
         return {(row["student"], row["exercise"]): row["status"] for row in rows_of(tmp_path / "marks.csv")}
 
     first = {("ann", "cache-aside"): "passed", ("bob", "cache-aside"): "unreadable"}

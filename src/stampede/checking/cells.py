@@ -14,6 +14,7 @@ from ..trace import Trace
 from ..watching import watch_failure
 from . import wording
 from .checker import examine
+from .ownership import inherits_course_code
 from .verdicts import Report, Verdict
 
 
@@ -42,6 +43,8 @@ def check(
             found, service, only=only, seed=seed, runs=runs, timings=timings, progress=progress, found=preview
         )
     _say(wording.overview(report, "runs="))
+    if found.lab and isinstance(cls, type) and inherits_course_code(cls):
+        _say("This class is one of the course's own, or is built on one. A saved lab does not count it as your answer.")
     for number, verdict in enumerate(wording.worth_explaining(report)):
         names = f'"{exercise}", "{verdict.promise.name}"'
         again = f"{names}, {service.name}, seed={verdict.seed}" + f", runs={runs}" * (runs is not None)

@@ -124,7 +124,7 @@ def _save_record(folder: Path, record: versions.Record) -> None:
 def is_working_folder(folder: Path) -> bool:
     """A clone of the repository has lessons and labs too, but they are the originals."""
     has_course = (folder / "notebooks").is_dir() and any((folder / lab).exists() for lab in files(("labs",)))
-    return has_course and not _is_clone(folder)
+    return has_course and not is_clone(folder)
 
 
 def working_folder() -> Path:
@@ -133,7 +133,7 @@ def working_folder() -> Path:
     Release 0.1.0 could nest one in another. Of those, the nearest with work in it is taken, and the others are named.
     """
     here = Path.cwd()
-    above = itertools.takewhile(lambda folder: not _is_clone(folder), [here, *here.parents])
+    above = itertools.takewhile(lambda folder: not is_clone(folder), [here, *here.parents])
     around = [folder for folder in above if is_working_folder(folder)] or [here / WORKING_FOLDER]
     copies = list(dict.fromkeys([*around, *_nested(around[-1])]))
     chosen = next((folder for folder in copies if _has_work(folder, copies)), copies[0])
@@ -143,7 +143,7 @@ def working_folder() -> Path:
     return Path(os.path.relpath(chosen))
 
 
-def _is_clone(folder: Path) -> bool:
+def is_clone(folder: Path) -> bool:
     return (folder / "src" / "stampede").is_dir()
 
 

@@ -1,11 +1,11 @@
 """Many notebooks at once: where each learner stands on each exercise."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from tqdm import tqdm
 
@@ -14,61 +14,96 @@ from ..checking.promises import Exercise
 from ..run.progress import progress_is_off
 from ..run.supervisor import CORES
 from ..run.watchdog import Limits
+from .download import is_hidden
+from .marks import mark
+from .notebook import checked_in, is_plain_python, is_solution
 from .reader import NoAnswer
 from .submission import Result, Standing, opened, untried
 
-_NOT_THEIR_WORK = ("solutions", "notebooks")  # a learner may hand in the whole working folder
+
+class _Marked(NamedTuple):
+    """What became of one file, by exercise."""
+
+    answered: dict[str, Result]
+    missed: dict[str, Result]  # why it has no class for others that it should have answered
 
 
-def notebooks_in(folder: Path) -> list[Path]:
+def notebooks_in(labs: Path) -> list[Path]:
+    """A second copy of the course may lie inside the labs' folder, with its lessons and solutions."""
+
     def counts(path: Path) -> bool:
-        parts = path.relative_to(folder).parts
-        return is_notebook(path) and not any(is_hidden(part) or part in _NOT_THEIR_WORK for part in parts)
+        passed_over = (is_hidden(part) or part in ("solutions", "notebooks") for part in path.relative_to(labs).parts)
+        return path.suffix.lower() == ".ipynb" and not path.is_dir() and not any(passed_over)
 
-    return sorted(filter(counts, folder.rglob("*")))
-
-
-def is_notebook(path: Path) -> bool:
-    return path.suffix.lower() == ".ipynb" and not path.is_dir()
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__")
+    return sorted(filter(counts, labs.rglob("*")))
 
 
 def assess(
-    learners: Mapping[str, Sequence[Path]], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int = CORES
+    learners: Mapping[str, Sequence[Path]],
+    wanted: Sequence[Exercise] | None,
+    limits: Limits,
+    jobs: int = CORES,
+    *,
+    pictures: bool = False,
 ) -> dict[str, list[Result]]:
     """A result for each learner and exercise: those `wanted`, or those of every lab that somebody handed in."""
-    marked = _mark_all([file for files in learners.values() for file in files], wanted, limits, jobs)
+    course = exercises.in_order()
+    files = [file for own in learners.values() for file in own]
+    # A Python file may not say what it answers, and then has to wait until the others have shown what was set.
+    unplaced = [file for file in files if wanted is None and is_plain_python(file) and not _named_by(file)]
+    marked = _mark_all([file for file in files if file not in unplaced], wanted or course, limits, jobs, pictures)
     if wanted is None:
-        labs = {result.report.exercise.lab for answered, _ in marked.values() for result in answered.values()}
-        labs |= {file.stem for file in marked}
-        wanted = [exercise for exercise in exercises.in_order() if exercise.lab in labs]
-    return {name: [_best(e, {f: marked[f] for f in files}) for e in wanted] for name, files in learners.items()}
+        labs = {result.report.exercise.lab for each in marked.values() for result in each.answered.values()}
+        labs |= {exercise.lab for file in marked for exercise in _named_by(file)}
+        wanted = [exercise for exercise in course if exercise.lab in labs]
+        marked |= _mark_all(unplaced, wanted, limits, jobs, pictures)
+    return {name: [_best(e, {f: marked[f] for f in own}) for e in wanted] for name, own in learners.items()}
 
 
-# By exercise: the results of a notebook's checks, and why it has none for others that it should have answered.
-_Marked = tuple[dict[str, Result], dict[str, Result]]
+def _has_name_of(lab: str, file: Path) -> bool:
+    return file.name.partition(".ipynb")[0].removesuffix(".py") == lab
+
+
+def _named_by(file: Path) -> list[Exercise]:
+    """The exercises that a file is for, as far as can be told without running it."""
+    course = exercises.in_order()
+    if is_plain_python(file):
+        names = checked_in(file) or [file.stem.replace("_", "-")]
+        if named := [exercise for exercise in course if exercise.name in names]:
+            return named
+    return [exercise for exercise in course if _has_name_of(exercise.lab, file)]
 
 
 def _best(exercise: Exercise, marked: Mapping[Path, _Marked]) -> Result:
-    """Of several notebooks that answer an exercise, the best counts, and among equals the one with the lab's name."""
-    answered = {file: results[exercise.name] for file, (results, _) in marked.items() if exercise.name in results}
-    missed = {file: results[exercise.name] for file, (_, results) in marked.items() if exercise.name in results}
+    """Of several files that answer an exercise, the best counts, and among equals the one with the lab's name.
+
+    The course's own solution counts only if the learner has no notebook of their own for the lab.
+    """
+    answered = {file: each.answered[exercise.name] for file, each in marked.items() if exercise.name in each.answered}
+    missed = {file: each.missed[exercise.name] for file, each in marked.items() if exercise.name in each.missed}
+    results = answered | missed
+    named = [file for file in results if _has_name_of(exercise.lab, file)]
+    solutions = set(filter(is_solution, answered)) if len(results) > 1 else set()
+    if {*answered, *named} - solutions:
+        why = NoAnswer("not attempted", "It is the course's solution.")
+        results |= {file: untried(exercise, why, file) for file in solutions}
+        answered = {file: result for file, result in answered.items() if file not in solutions}
+        named = [file for file in named if file not in solutions]
     if not (candidates := answered or missed):
         return untried(exercise, NoAnswer("not attempted", f"There is no notebook for the lab {exercise.lab}."))
-    named = (file for file in answered | missed if file.stem == exercise.lab)
     own = min(named, key=lambda file: len(file.parts), default=None)
-    order = get_args(Standing)
-    best = min(candidates, key=lambda file: (-candidates[file].kept, order.index(candidates[file].status), file != own))
-    if own is None or own == best:
-        return candidates[best]
-    return replace(candidates[best], outranked=(answered | missed)[own])
+
+    def rank(file: Path) -> tuple[float, int, int, bool]:
+        result = results[file]
+        return -mark(result.report), -result.kept, get_args(Standing).index(result.status), file != own
+
+    best = min(candidates, key=rank) if len(candidates) > 1 else next(iter(candidates))
+    others = [result for file, result in results.items() if file != best]
+    return replace(results[best], others=others, outranked=results[own] if own and own != best else None)
 
 
 def _mark_all(
-    files: Collection[Path], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int
+    files: Sequence[Path], wanted: Sequence[Exercise], limits: Limits, jobs: int, pictures: bool
 ) -> dict[Path, _Marked]:
     stopped = threading.Event()
     course = exercises.in_order()
@@ -80,15 +115,16 @@ def _mark_all(
     def mark_one(file: Path) -> _Marked:
         with opened(file, limits, stop_if_asked) as submission:
             called = submission.reading.answers
-            # A notebook that neither its checks nor its name place could be any lab.
-            labs = {e.lab for e in course if e.name in called or e.lab == file.stem}
+            labs = {exercise.lab for exercise in course if exercise.name in called}
+            placed = {exercise.name for exercise in (*_named_by(file), *(e for e in course if e.lab in labs))}
+            # A file that neither its checks nor its name place could be any lab.
             results = {
-                e.name: submission.check(e, cores=max(1, jobs // len(files)))
-                for e in wanted or course
-                if e.lab in labs or not labs
+                e.name: submission.check(e, pictures=pictures, cores=max(1, jobs // len(files)))
+                for e in wanted
+                if e.name in placed or not placed
             }
-        answered = {name: result for name, result in results.items() if name in called}
-        return answered, {name: result for name, result in results.items() if name not in called}
+        answered = {name: result for name, result in results.items() if name in called or result.class_name}
+        return _Marked(answered, {name: result for name, result in results.items() if name not in answered})
 
     pool = ThreadPoolExecutor(jobs)
     try:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import psutil
 
 from .. import exercises, sim
+from ..checking.ownership import inherits_course_code
 from ..errors import LimitExceeded, Stalled, StampedeError
 from ..run.jobs import Environment, activity
 from ..run.progress import Progress
@@ -20,7 +21,7 @@ from ..service.interface import Service
 from ..service.packing import pack
 from ..service.stubs import Stub
 from .debugging import is_debugging_task
-from .notebook import Cell, code_cells
+from .notebook import Cell, code_cells, is_plain_python
 
 MOST_CUT_OFFS = 3  # each costs a run from the top
 
@@ -58,7 +59,7 @@ class _Interrupted(BaseException):
 
 def read(file: Path, environment: Environment, limits: Limits, progress: Progress) -> Reading:
     try:
-        if file.suffix.lower() == ".py":
+        if is_plain_python(file):
             return Reading(otherwise=sim.load_service(file, environment, limits))
         return _read_lab(code_cells(file), environment, limits, progress)
     except LimitExceeded as error:
@@ -104,6 +105,11 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], megabytes
             reading.ignored[exercise] = (
                 f"Cell {cell.number} checks {name}, which belongs to the lab's debugging task "
                 "and does not count as your answer."
+            )
+            return False
+        if exercise in reading.answers and isinstance(given, type) and inherits_course_code(given):
+            reading.ignored[exercise] = (
+                f"Cell {cell.number} checks a class that comes from the course, which does not count as your answer."
             )
             return False
         handed_in.add(name)

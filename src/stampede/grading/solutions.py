@@ -7,26 +7,24 @@ from functools import cache
 from typing import Any
 
 from .. import course, exercises
+from ..checking.ownership import SOLUTION_FILE
+from .notebook import code_cells
 
 
 @cache
 def answer_cells(exercise: str) -> tuple[list[str], str]:
     """The cells with the tag `answer` before the solution's last check, and the name of the class that it checks."""
-    import nbformat  # slow to import
-
-    lab = exercises.find(exercise).lab
-    notebook = nbformat.read(course.source() / "solutions" / f"{lab}.ipynb", 4)  # type: ignore[no-untyped-call]
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    cells = code_cells(course.source() / "solutions" / f"{exercises.find(exercise).lab}.ipynb")
     call = re.compile(rf'^check\("{exercise}", (\w+)\)', re.MULTILINE)
     last, name = [(n, found[1]) for n, cell in enumerate(cells) if (found := call.search(cell.source))][-1]
-    return [cell.source for cell in cells[:last] if "answer" in cell.metadata.get("tags", ())], name
+    return [cell.source for cell in cells[:last] if "answer" in cell.tags], name
 
 
 def define(exercise: str, cells: Sequence[str]) -> type:
     """Run `cells`, and take the class that the exercise's solution checks."""
     names: dict[str, Any] = {"__name__": "__main__"}
     for number, source in enumerate(cells):
-        filename = f"solution {exercise}, cell {number}"
+        filename = f"{SOLUTION_FILE}{exercise}, cell {number}"
         linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
         exec(compile(source, filename, "exec"), names)
     cls: type = names[answer_cells(exercise)[1]]

@@ -7,7 +7,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -16,6 +17,7 @@ from typing import Any, Literal
 
 from ..checking import wording
 from ..checking.checker import examine
+from ..checking.ownership import runs_course_code
 from ..checking.promises import Exercise
 from ..checking.verdicts import PromiseStatus, Report, Verdict, chosen
 from ..errors import Unplayable
@@ -28,6 +30,8 @@ Standing = Literal["passed", "unfinished", "failed", "timed out", "unreadable", 
 
 MOST_NEIGHBOURS, LARGEST_NEIGHBOUR = 200, 2**20  # files and bytes
 
+_drawing = threading.Lock()  # matplotlib is not thread-safe
+
 
 @dataclass(frozen=True)
 class Result:
@@ -37,6 +41,8 @@ class Result:
     cause: str = ""  # why no promise could be tried
     timelines: dict[str, str] = field(default_factory=dict)  # as text, by broken promise
     class_name: str | None = None  # of the class that was judged
+    pictures: dict[str, bytes] = field(default_factory=dict)  # the same timelines as PNG, if they were asked for
+    others: Sequence["Result"] = ()  # of the learner's other files for this exercise
     outranked: "Result | None" = None  # of the notebook with the lab's own name, if another notebook did better
 
     def __bool__(self) -> bool:
@@ -68,7 +74,15 @@ class Submission:
         self.file, self._environment, self._limits, self._progress = file, environment, limits, progress
         self.reading = read(file, environment, limits, progress)
 
-    def check(self, exercise: Exercise, *, only: str | None = None, prints: bool = False, **options: Any) -> Result:
+    def check(
+        self,
+        exercise: Exercise,
+        *,
+        only: str | None = None,
+        prints: bool = False,
+        pictures: bool = False,
+        **options: Any,
+    ) -> Result:
         """The `options` are those of `examine`."""
         service = self.reading.answers.get(exercise.name, self.reading.otherwise) or self._no_call(exercise)
         if isinstance(service, NoAnswer):
@@ -81,10 +95,20 @@ class Submission:
             )
         except Unplayable as error:
             return untried(exercise, NoAnswer("unreadable", str(error)), self.file, only)
+        if exercise.lab and report.count("passed") and runs_course_code(service, self._environment, limits):
+            cause = (
+                f"{service.name} is one of the course's own classes, or is built on one, so it is no answer. "
+                "Write a class of your own, which takes nothing from service(...) or solution(...)."
+            )
+            return replace(untried(exercise, NoAnswer("failed", cause), self.file, only), class_name=service.name)
         status: Standing = "timed out" if any(verdict.stalled for verdict in report.verdicts) else report.status
-        timelines = {v.promise.name: drawn.as_text() for v in report.verdicts if (drawn := wording.picture(v))}
+        drawn = {v.promise.name: picture for v in report.verdicts if (picture := wording.picture(v))}
+        timelines = {name: picture.as_text() for name, picture in drawn.items()}
+        with _drawing:
+            told = [v.promise.name for v in wording.worth_explaining(report) if pictures]
+            pngs = {name: drawn[name].png for name in told if name in drawn}
         light = [replace(verdict, trace=None) for verdict in report.verdicts]  # a class's traces would fill the memory
-        return Result(replace(report, verdicts=light), status, self.file, timelines=timelines, class_name=service.name)
+        return Result(replace(report, verdicts=light), status, self.file, "", timelines, service.name, pngs)
 
     def _no_call(self, exercise: Exercise) -> NoAnswer:
         if ignored := self.reading.ignored.get(exercise.name):
