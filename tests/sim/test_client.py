@@ -174,3 +174,17 @@ def test_the_size_counts_names_and_values_that_have_not_expired():
 
     trace = play(body)
     assert (trace.redis_keys, trace.redis_bytes) == (4, 104 + 6 + 5 + 10)
+
+
+def test_blmove_waits_for_a_list_that_does_not_exist_yet():
+    async def move(redis, db):
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        assert await redis.blmove("in", "out", 0.5) is None and loop.time() - began > 0.5
+        moved = asyncio.create_task(redis.blmove("in", "out", 0, "RIGHT", "LEFT"))
+        await asyncio.sleep(0.1)
+        await redis.rpush("in", "a", "b")
+        assert await moved == b"b"
+        assert [await redis.lrange(name, 0, -1) for name in ("in", "out")] == [[b"a"], [b"b"]]
+
+    play(move)

@@ -6,13 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import redis
-from fakeredis._command_args_parsing import Int
+from fakeredis._command_args_parsing import Int, Timeout
 from fakeredis._commands import SUPPORTED_COMMANDS, Signature
 from fakeredis._core import CommandItem
 from fakeredis._helpers import OK, NoResponse, SimpleError, SimpleString
 from fakeredis._msgs import COMMAND_IN_SCRIPT_MSG, FLAG_TRANSACTION, SCRIPT_READ_ONLY_WRITE_MSG
 from fakeredis._socket._fakesocket import FakeSocket
 from fakeredis._socket._resp import extract_command
+from fakeredis.commands_mixins.list_mixin import _parse_list_end
 from fakeredis.model import get_command_info
 
 from ..loop import Handle
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 Fields = list[bytes]
 DISPATCH = object()  # in place of a reply: the command has no short path
+_BLMOVE = Signature("blmove", "blmove", (bytes, bytes, bytes, bytes, Timeout))  # type: ignore[arg-type]
 
 
 class Session(FakeSocket):
@@ -81,6 +83,8 @@ class Session(FakeSocket):
         name, args = extract_command(fields)
         if name in gaps.CHECKED or name not in SUPPORTED_COMMANDS:
             gaps.check(fields, self._server, self._host.refuse)
+        if name == "blmove":
+            return self._blmove, _BLMOVE, args
         try:
             return (*self._name_to_func(name), args)
         except SimpleError as error:
@@ -237,6 +241,12 @@ class Session(FakeSocket):
         if timeout:
             self._timer = self._host.loop.timer(self._host.loop.now + timeout, self._unblock, None)
         return NoResponse()
+
+    def _blmove(self, source: bytes, destination: bytes, take: bytes, put: bytes, timeout: float) -> Any:
+        """fakeredis's own gives up at once if the source does not exist."""
+        ends = _parse_list_end(take), _parse_list_end(put)
+        attempt = partial(self._blmovem_pass, source, destination, *ends, False, 1, True)
+        return self._blocking(timeout, attempt, lambda moved: moved and moved[0])
 
     def retry(self) -> None:
         if self in self._host.blocked:
