@@ -23,6 +23,7 @@ PLAYS_OR_DRAWS = (
     "simulate",
     "sketch",
     "timeline",
+    "watch",
 )
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or"

@@ -22,7 +22,7 @@ from ..trace.steps import Position, Selection, Step, folded, in_force, lane_of, 
 from .loop import MACHINE
 from .redis import display
 from .redis.link import LONGEST, Link
-from .redis.watched import WatchedKeys
+from .redis.watched import SHOWN, WatchedKeys
 from .simulation import Simulation
 from .source import Sources
 
@@ -165,7 +165,9 @@ class Recorder:
             running := _acting(asyncio.current_task(self._loop), CALLER.get())
         ):
             sent.task, sent.cancellations = self._task(running, command.request, command.worker), running.cancelling()
-            self._keys.watch(display.keys_of(fields))
+            # The workers' own commands must not crowd out the keys of the requests.
+            if command.request is not None or not self._followed or len(self._keys) < SHOWN / 2:
+                self._keys.watch(display.keys_of(fields))
             self._just_sent.append(sent)
 
     def ran(self, command: Command, reply: object) -> None:
@@ -185,7 +187,8 @@ class Recorder:
             kind, told = "other command", narration.blocks(who, command)
         else:
             key, timed = as_text(keys[0]) if keys else "", replace(command, ran=self._now)
-            kind, told = narration.kind_of(command), narration.runs(who, timed, key, changes, holder)
+            known = changes if changes or all(each in self._keys for each in keys) else None
+            kind, told = narration.kind_of(command), narration.runs(who, timed, key, known, holder)
             sent.reply = display.reply(reply)
         if sent.task:
             self._add(kind, sent.task.lane, told, display.command(sent.fields), sent.reply)

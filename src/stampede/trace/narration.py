@@ -46,7 +46,7 @@ def ends(request: Request) -> tuple[str, str]:
     who, took = f"Request {request.number}", duration(request.latency)
     match request.outcome:
         case "ok":
-            answer = "None, for no such product," if request.version is None else f"version {request.version}"
+            answer = "None (no such product)" if request.version is None else f"version {request.version}"
             if request.stale:
                 return "bad end", f"{who} returns {answer}, which is {duration(request.stale)} out of date."
             return "end", f"{who} returns {answer} {f'after {took}' if request.latency else 'at once'}."

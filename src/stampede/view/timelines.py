@@ -24,7 +24,7 @@ MAX_LANES = 12
 MARKERS = {
     "read: found": ("o", "cache", True),
     "read: nothing": ("o", "cache", False),
-    "read: bits": ("o", "local cache", True),
+    "read: bits": ("s", "cache", False),
     "write": ("s", "cache", True),
     "lock taken": ("D", "lock", True),
     "lock busy": ("D", "lock", False),

@@ -23,6 +23,9 @@ class WatchedKeys:
     def __contains__(self, key: bytes) -> bool:
         return key in self._entries
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def watch(self, keys: Iterable[bytes]) -> None:
         for key in islice(keys, SHOWN):
             self._entries[key] = self._entries.pop(key) if key in self._entries else self._read(key, "")
