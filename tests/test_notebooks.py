@@ -10,6 +10,7 @@ import nbformat
 import pytest
 from click.testing import CliRunner
 from lesson import ROOT
+from links import KINDS, add_links
 from PIL import Image
 from unchanged import keep_ids, keep_pictures
 
@@ -80,13 +81,23 @@ def test_a_lesson_has_a_diagram_and_charts_that_show_with_no_kernel(path):
     assert all("image/png" in cell.outputs[-1].data for cell in sliders)
 
 
+@every_notebook
+def test_its_heading_says_what_it_is_and_its_links_are_up_to_date(path):
+    notebook = nbformat.read(path, 4)
+    assert notebook.cells[0].source.startswith(f"# {KINDS[path.parent.name]} {path.name.partition('-')[0]} · ")
+    assert notebook == add_links(nbformat.read(path, 4), path), "run tools/links.py"
+    for folder in KINDS.keys() - {path.parent.name}:
+        assert (f"(../{folder}/{path.name})" in notebook.cells[0].source) == (ROOT / folder / path.name).exists()
+
+
 @each("solutions/*.ipynb")
 def test_the_lab_is_made_from_its_solution(path):
     def content(notebook):
         return [(cell.cell_type, cell.source) for cell in notebook.cells]
 
     lab = nbformat.read(ROOT / "labs" / path.name, 4)
-    assert content(lab) == content(lab_from(nbformat.read(path, 4))), "run tools/notebooks.py on the solution"
+    made = add_links(lab_from(nbformat.read(path, 4)), ROOT / "labs" / path.name)
+    assert content(lab) == content(made), "run tools/notebooks.py on the solution"
     assert not any("SOLUTION" in cell.source for cell in lab.cells)
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 import click
 import jupytext
 import nbformat
+from links import add_links
 from nbclient import NotebookClient
 from unchanged import keep_ids, keep_pictures
 
@@ -50,6 +51,7 @@ def run(notebook: nbformat.NotebookNode, path: Path) -> None:
     notebook.cells = [part for cell in notebook.cells for part in spaced(cell)]
     previous = nbformat.read(path, 4).cells if path.exists() else []
     keep_ids(notebook.cells, previous)
+    add_links(notebook, path)
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
     ruff = [sys.executable, "-m", "ruff", "format", "--isolated", "--line-length=92", "--stdin-filename", str(path)]

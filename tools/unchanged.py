@@ -52,7 +52,10 @@ def keep_pictures(cells: list[NotebookNode], previous: list[NotebookNode]) -> No
     """A picture with the same pixels keeps its bytes, which differ from one PNG encoder to the next."""
     known = {_pixels(data["image/png"]): data["image/png"] for data in _pictures(previous)}
     for data in _pictures(cells):
-        data["image/png"] = known.get(_pixels(data["image/png"]), data["image/png"])
+        new = data["image/png"]
+        data["image/png"] = known.get(_pixels(new), new)
+        if "text/html" in data:  # a player holds its picture too
+            data["text/html"] = data["text/html"].replace(new.strip(), data["image/png"].strip())
 
 
 def _pictures(cells: list[NotebookNode]) -> list[NotebookNode]:

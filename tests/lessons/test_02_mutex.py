@@ -1,7 +1,7 @@
 import pytest
 from lesson import assert_sliders_work, run_lesson
 
-from stampede import Cancel, CommandRuns, Kill, Pause, Scenario, SlowLink, exercises, recorded, simulate
+from stampede import Cancel, CommandRuns, Kill, Pause, Scenario, SlowLink, exercises, recorded, simulate, watch
 from stampede.checking.checker import examine
 from stampede.checking.promises import Trial
 from stampede.service.packing import pack
@@ -54,16 +54,14 @@ def test_a_failed_query_jams_the_lock_until_finally_frees_it(lesson):
 
 
 def test_the_lease_is_the_length_of_the_outage(lesson):
-    long, short = lesson.leases.traces.values()
-    assert long.ok == 0
+    short = lesson.crashed
+    assert simulate(lesson.SecondLook, lesson.crash.but(timeout=3), quiet=True).ok == 0
     assert short.outcomes.keys() == {"ok", "lost"}
     assert short.db_queries == 2
     assert 2_000 < short.percentile_ms(100) < 2_200
 
 
 def test_a_lease_must_outlast_the_query(lesson):
-    assert lesson.hasty.peak_queries == 3
-
     def queries(lease_ms, query_ms):
         return lesson.lease_experiment(lease_ms=lease_ms, query_ms=query_ms)["Holder lives"].db_queries
 
@@ -74,6 +72,10 @@ def test_a_lease_must_outlast_the_query(lesson):
 def test_a_token_protects_the_successor(lesson):
     assert [query.request for query in lesson.robbed.queries] == [0, 1, 2]
     assert [query.request for query in lesson.guarded.queries] == [0, 1]
+    player = watch(lesson.guarded, at=2.3)
+    wakes, releases = player.steps[player.opening :][:2]
+    assert "wakes up" in wakes.sentence and releases.command.startswith("EVAL")
+    assert releases.keys == wakes.keys and releases.keys["lock:1"].writer == "request 1"
 
 
 def test_requests_for_an_unknown_id_stand_in_line(lesson):

@@ -17,7 +17,8 @@ def test_equal_ttls_make_shoppers_wait_seconds_and_jitter_ends_that(lesson):
 def test_the_queue_builds_where_the_rule_says(lesson):
     assert lesson.experiment(jitter_seconds=3).peak_queue < 40
     assert lesson.experiment(jitter_seconds=2).peak_queue > 200
-    assert lesson.experiment(jitter_seconds=0, requests_per_second=200).peak_queue == 0
+    assert lesson.experiment(products=800).peak_queue > 20
+    assert lesson.experiment(jitter_seconds=0, requests_per_second=50).peak_queue == 0
     assert lesson.busiest["1 to 5 min"] < 400 < 10_000 <= lesson.busiest["0 to 5 s"]
 
 

@@ -24,6 +24,10 @@ def test_either_limit_cures_the_collapse(lesson):
         assert cure.ok / collapse.ok == pytest.approx(3, rel=0.1)
 
 
+def test_the_concurrency_limit_leaves_no_queue(lesson):
+    assert lesson.cures["Concurrency limit"].peak_queue == 0
+
+
 def test_only_the_concurrency_limit_follows_the_databases_speed(lesson):
     bucket, limit = lesson.slow_day.traces.values()
     assert bucket.db_queries == pytest.approx(400 * 3, rel=0.05) and bucket.outcomes["timed out"] > 1000

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from lesson import assert_sliders_work, run_lesson
 
-from stampede import Change, Kill, Pause, Scenario, Silence, SlowDatabase, Traffic, Warm, exercises, simulate
+from stampede import Change, Kill, Pause, Scenario, Silence, SlowDatabase, Traffic, Warm, exercises, simulate, watch
 from stampede.checking.checker import examine
 from stampede.service.packing import pack
 
@@ -50,8 +50,8 @@ def test_what_the_sliders_should_show(lesson):
         return lesson.experiment(**settings)["Two levels"]
 
     usual = share(lesson, run(), "local cache")
-    assert 0.4 < share(lesson, run(local_size=30), "local cache") < 0.5
-    assert 0 < share(lesson, run(local_size=3_000), "local cache") - usual < 0.05
+    assert 1 / 3 < share(lesson, run(local_size=15), "local cache") < 0.45
+    assert 0 < share(lesson, run(local_size=1_500), "local cache") - usual < 0.05
     assert share(lesson, run(workers=32), "local cache") < usual - 0.1
     even = run(alpha=0.5)
     assert not even.outcomes["refused"]
@@ -74,6 +74,13 @@ def test_a_slow_reader_overwrites_the_newer_version(lesson):
     assert [request.version for request in lesson.overwritten.requests[:6]] == [1, 2, 1, 1, 2, 1]
     assert stale_workers(lesson.overwritten) == {0, 1, 2, 3}
     assert 30 <= lesson.overwritten.staleness <= 32.5
+
+
+def test_the_player_shows_the_stale_set_and_the_lease_that_stops_it(lesson):
+    (stale,) = [step for step in watch(lesson.overwritten, range(5)).steps if "over what request 1" in step.sentence]
+    assert '"version": 1' in stale.keys["product:1"].value and "version 2" in stale.rows[0]
+    told = " ".join(step.sentence for step in watch(lesson.leased, range(5)).steps)
+    assert "deletes lease:1, which request 0 had set" in told and "Request 0 runs a script, which leaves" in told
 
 
 def test_a_lease_guards_redis_and_a_counter_guards_the_local_cache(lesson):
