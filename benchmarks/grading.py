@@ -52,7 +52,7 @@ def measure(students: int) -> list[float]:
 
 
 @click.command(help=__doc__)
-@click.option("--students", default=30, show_default=True, help="The size of the smaller class.")
+@click.option("--students", default=12, show_default=True, help="The size of the smaller class.")
 def main(students: int) -> None:
     small, large = measure(students), measure(10 * students)
     ratios = [big / little for big, little in zip(large, small, strict=True)]

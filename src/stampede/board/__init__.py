@@ -29,8 +29,9 @@ _known: dict[int, dict[tuple[str, str], Score]] = defaultdict(dict)  # the cours
 
 
 def rows() -> list[str]:
-    """The course's own rows: each exercise's solution, and then the libraries."""
-    return [*(exercise.name for exercise in exercises.in_order()), *LIBRARIES]
+    """The course's own rows: each exercise's solution up to the flash sale, and then the libraries."""
+    last = exercises.find("flash-sale").lab  # the board is that lesson's, and shows nothing of later labs
+    return [*(exercise.name for exercise in exercises.in_order() if exercise.lab <= last), *LIBRARIES]
 
 
 def service(row: str) -> type:

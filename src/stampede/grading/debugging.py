@@ -17,6 +17,7 @@ TASKS = {
     "Debug: the double delete": "DeletesTwice",
     "Debug: the price that came back": "Forgiving",
     "The bug hunt": None,
+    "Debug: the counter that clears itself": "Counted",
 }
 
 
