@@ -102,6 +102,8 @@ DOWNLOADS = {
             "fay/venv/pyvenv.cfg": "",
             "fay/venv/lib/service.py": RIGHT,
             "gil.rar": "",
+            "hal/labs/a.ipynb": LAB,
+            "hal/solutions - Copy/b.ipynb": LAB,
             "helper.py": "KEY = 1",
             "README.txt": "Due on Friday",
         },
@@ -114,6 +116,7 @@ DOWNLOADS = {
             "Zoë": ["mine.ipynb"],
             "fay": ["draft.ipynb", "final.ipynb"],
             "gil": [],
+            "hal": ["a.ipynb"],
         },
     ),
     "one student": (

@@ -177,7 +177,8 @@ def _unless_solutions(file: File, depth: int) -> File:
     folders = file.shown.parts[depth + 1 : -1]
     if file.skipped or not any("solution" in name.casefold() for name in folders):
         return file
-    if is_solution(file.path) or folders[-1] == "solutions" and (file.path.parent.parent / "labs").is_dir():
+    beside_labs = folders[-1].startswith("solutions") and (file.path.parent.parent / "labs").is_dir()
+    if beside_labs or is_solution(file.path):
         return replace(file, skipped="It is among the course's solutions.")
     return file
 
