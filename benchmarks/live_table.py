@@ -21,7 +21,7 @@ from stampede.live.servers import Servers
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-from live.defences import KILLED, SALE, SERVICES  # noqa: E402
+from live.defences import CAPACITIES, KILLED, SALE, SERVICES  # noqa: E402
 
 
 class InTurn(SERVICES["mutex"]):
@@ -60,6 +60,12 @@ def tables(servers: Servers, seeds: int) -> str:
             counts = each(simulated, "db_queries"), each(live, "db_queries"), each(live, "postgres_queries")
             agreement.append([name, fault, *counts, *(middle(side, lambda trace: trace.p99_ms) for side in runs)])
 
+    capacity = []
+    for name, (cls, scenario) in CAPACITIES.items():
+        runs = play(cls, scenario)
+        figures = (lambda t: t.db_queries, 0), (lambda t: 100 * t.hit_ratio, 1), (lambda t: t.p99_ms, 0)
+        capacity.append([name, *(middle(side, *figure) for figure in figures for side in runs)])
+
     calibration = []
     for name, phase in (("GET at 1,000 req/s", Traffic(1000, 1)), ("GET in a burst of 200", Burst(200))):
         runs = play(SERVICES["naive"], Scenario([Warm(), Silence(0.3), phase]))
@@ -71,11 +77,13 @@ def tables(servers: Servers, seeds: int) -> str:
 
     headers = ["Service", "Fault", "Queries, simulated", "Queries, live", "Counted in PostgreSQL"]
     headers += ["p99 ms, simulated", "p99 ms, live"]
+    sides = [f"{name}, {side}" for name in ("Queries", "Hits %", "p99 ms") for side in ("simulated", "live")]
     return "\n\n".join(
         [
             tabulate(agreement, headers, "github", disable_numparse=True),
+            tabulate(capacity, ["Scenario", *sides], "github", disable_numparse=True),
             tabulate(calibration, ["Calibration", "Simulated", "Live"], "github", disable_numparse=True),
-            f"Queries are given for each seed ({seeds} in all), and times are their median. Measured on {machine()}, "
+            f"Queries are given for each seed ({seeds} in all), and all else is their median. Measured on {machine()}, "
             f"{platform.machine()}, Python {platform.python_version()}, "
             f"at a load average of {psutil.getloadavg()[0]:.1f}. "
             f"The load generator fell behind in {sum(behind)} of {len(behind)} live runs.",

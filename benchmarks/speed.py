@@ -6,7 +6,7 @@ The parts are peers, cores, sliders, checks and scale. The tables are Markdown, 
 import io
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ import psutil
 from peers import CacheAside, Mutex, model, stock
 from tabulate import tabulate
 
-from stampede import Scenario, Traffic, compare, exercises, simulate
+from stampede import Change, Scenario, Traffic, Zipf, compare, exercises, simulate
 from stampede.checking.checker import examine
 from stampede.grading.solutions import solution
 from stampede.run.supervisor import CORES
@@ -90,8 +90,8 @@ def checks():
         yield [exercise.name, len(exercise.promises), f"{took:.1f}"]
 
 
-def peak_megabytes(job):
-    """The most that the job adds to this process and all that it started, sampled. Shared pages count once."""
+def measured(job):
+    """Its seconds, and the most megabytes of this process and all that it started. Shared pages count once."""
 
     def used():
         total, caller = 0, psutil.Process()
@@ -101,25 +101,28 @@ def peak_megabytes(job):
                 total += getattr(memory, "pss", memory.uss)  # only Linux divides shared pages, and only it forks
         return total
 
-    before = peak = used()
+    peak = used()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(job)
-        while not running.done():
+        running = pool.submit(seconds, job, 1)
+        while not wait([running], 0.25).done:
             peak = max(peak, used())
-            time.sleep(0.002)
-    running.result()
-    return (peak - before) / 1e6
+    return running.result(), peak / 1e6
 
 
 def scale():
-    yield ["Requests", "Time (s)", "× time", "Peak memory (MB)", "× memory"]
-    first = None
+    yield ["Run", "Time (s)", "× time", "Peak memory (MB)"]
     ours(CacheAside, Scenario([Traffic(1, 1)]))  # a host's start is no part of a run
-    for length in (3, 30):
-        job = partial(ours, CacheAside, Scenario([Traffic(10_000, length)]))
-        peak, took = peak_megabytes(job), seconds(job)
-        first = first or (took, peak)
-        yield [f"{10_000 * length:,}", f"{took:.2f}", f"{took / first[0]:.1f}", f"{peak:.0f}", f"{peak / first[1]:.1f}"]
+
+    def changing(count):
+        return Scenario([Traffic(1_000, count / 1_000)], faults=[Change(1, at=n / 1_000) for n in range(count)])
+
+    traffic = {f"{2_000 * s:,} requests": Scenario([Traffic(2_000, s, Zipf(100_000, 1.23))]) for s in (25, 250, 2_500)}
+    for runs in (traffic, {f"{count:,} changes": changing(count) for count in (3_000, 30_000)}):
+        first = None
+        for name, scenario in runs.items():
+            took, peak = measured(lambda: simulate(CacheAside, scenario).summary())  # noqa: B023
+            first = first or took
+            yield [name, f"{took:.2f}", f"{took / first:.1f}", f"{peak:.0f}"]
 
 
 PARTS = {part.__name__: part for part in (peers, cores, scale, checks, sliders)}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import DatabaseError, StampedeError, Unavailable
 from .scenario import Scenario
+from .scenario.access_log import AccessLog
 from .scenario.faults import (
     Ask,
     CallersEdit,
@@ -26,7 +27,7 @@ from .scenario.faults import (
     SlowDatabase,
     SlowLink,
 )
-from .scenario.keys import Mix, Unknown, Zipf
+from .scenario.keys import Mix, Unknown, Weights, Zipf
 from .scenario.phases import Burst, Poll, Silence, Traffic, Warm
 from .service.marks import mark
 from .trace import Trace
@@ -76,6 +77,7 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "AccessLog",
     "Ask",
     "Burst",
     "COLOURS",
@@ -108,6 +110,7 @@ __all__ = [
     "Unavailable",
     "Unknown",
     "Warm",
+    "Weights",
     "Zipf",
     "chart",
     "check",

@@ -4,8 +4,8 @@ from statistics import mean
 
 import pytest
 
-from live.defences import KILLED, SALE, SERVICES
-from stampede import chart, simulate, timeline
+from live.defences import CAPACITIES, KILLED, SALE, SERVICES
+from stampede import Burst, Scenario, StampedeError, chart, simulate, timeline
 
 pytestmark = pytest.mark.live
 
@@ -43,3 +43,27 @@ def test_defences_agree_exactly(servers, name, scenario, queries):
     if name == "both" and scenario.faults:
         assert "SET NX (lock taken)" in timeline(live).as_text()
         assert timeline(live).png and chart({"simulated": simulated, "live": live}).png
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", CAPACITIES)
+def test_capacities_agree(servers, name):
+    simulated, live = (simulate(*CAPACITIES[name], live=live) for live in (False, servers))
+    assert live.db_queries == pytest.approx(simulated.db_queries, rel=0.1)
+    assert live.hit_ratio == pytest.approx(simulated.hit_ratio, rel=0.1)
+    assert live.redis_evictions == pytest.approx(simulated.redis_evictions, rel=0.15)
+
+
+def test_real_queries_slow_each_other_on_one_core_and_take_their_drawn_times(servers):
+    shop = Scenario([Burst(6, 6)], workers=1, query_time=0.05)
+    for settings in ({"db_cores": 1}, {"query_p99": 0.3}):
+        simulated, live = (simulate(SERVICES["naive"], shop.but(**settings), live=live) for live in (False, servers))
+        drawn = {query.product: query.ended - query.started for query in simulated.queries}
+        assert max(drawn.values()) > 0.07
+        assert all(query.ended - query.started > 0.7 * drawn[query.product] for query in live.queries)
+
+
+@pytest.mark.parametrize("settings", [{"redis_rate": 100}, {"maxmemory": 1e6}, {"db_cores": 10_000}], ids=str)
+def test_a_capacity_that_real_servers_cannot_have_is_refused(servers, settings):
+    with pytest.raises(StampedeError, match=f"{next(iter(settings))} cannot be played live"):
+        simulate(SERVICES["naive"], SALE.but(**settings), live=servers)

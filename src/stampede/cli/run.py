@@ -12,7 +12,10 @@ import click
 
 from ..play import simulate
 from ..scenario import Scenario
+from ..scenario.access_log import AccessLog
+from ..scenario.faults import Flush
 from ..scenario.phases import Traffic
+from ..scenario.scenario import POLICIES
 from ..scenario.timings import QUERY_TIME, TTL
 from ..sim import load_service
 
@@ -56,9 +59,22 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--rate", default=1000.0, help="Requests a second.")
 @click.option("--seconds", default=1.0, help="How long the traffic lasts.")
 @click.option("--keys", default=1, help="How many products are asked for, evenly.")
+@click.option(
+    "--log",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="An access log to play, in place of that traffic.",
+)
+@click.option("--speed", default=1.0, help="How many times faster the log is played.")
+@click.option("--flush-at", type=float, help="When Redis loses its keys, in seconds.")
 @click.option("--workers", default=4, help="Processes that serve the requests.")
 @click.option("--threads", type=int, help="Of each worker, for a blocking service.  [default: no limit]")
 @click.option("--query-time", default=QUERY_TIME, help="How long a query takes, in seconds.")
+@click.option("--query-p99", type=float, help="Makes query times vary, with --query-time as their median.")
+@click.option("--db-cores", type=int, help="The cores that the running queries share.")
+@click.option("--redis-rate", type=float, help="The commands a second that Redis can run.")
+@click.option("--maxmemory", type=int, help="The bytes that Redis has for its keys.")
+@click.option("--maxmemory-policy", type=click.Choice(POLICIES), default=POLICIES[0], help="What a full Redis does.")
+@click.option("--timeout", default=10.0, help="Seconds after which a request is given up.")
 @click.option("--pool", default=20, help="The database's connections.")
 @click.option("--seed", default=0, help="The same seed gives the same run.")
 @may_be_live
@@ -68,24 +84,29 @@ def run(
     rate: float,
     seconds: float,
     keys: int,
-    workers: int,
-    threads: int | None,
-    query_time: float,
-    pool: int,
-    seed: int,
+    log: Path | None,
+    speed: float,
+    flush_at: float | None,
     live: "bool | Servers",
     as_json: bool,
+    **shop: Any,
 ) -> None:
     """Play traffic against FILE's ProductService, from a cold cache.
 
     The exit code is 1 if no request got the right answer, and 2 if the file or an option could not be used.
     """
-    scenario = Scenario(
-        [Traffic(rate, seconds, keys)], workers=workers, threads=threads, query_time=query_time, pool=pool, seed=seed
-    )
+    source = click.get_current_context().get_parameter_source
+    for name in ("rate", "seconds", "keys") if log else ("speed",):
+        if source(name) is not click.core.ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name} {'does not go with' if log else 'needs'} --log.")
+    played, faults = AccessLog(log, speed=speed) if log else None, [] if flush_at is None else [Flush(at=flush_at)]
+    scenario = Scenario([played or Traffic(rate, seconds, keys)], faults=faults, **shop)
     with redirect_stdout(sys.stderr):  # the learner's prints stay out of the result
         trace = simulate(load_service(file), scenario, live=live)
-    click.echo(json.dumps(trace.summary()) if as_json else trace)
+    if as_json:
+        click.echo(json.dumps(trace.summary() | ({"log": played.summary()} if played else {})))
+    else:
+        click.echo(f"{played}\n{trace}\n  hit ratio         {trace.hit_ratio:.2%}" if played else trace)
     if not trace.ok:
         cause = "No request got the right answer." if trace.requests else "No request came. Raise --rate or --seconds."
         raise click.ClickException(cause)

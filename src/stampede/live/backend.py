@@ -97,9 +97,12 @@ class LiveBackend:
                 self._tasks.create_task(self._clock.run())
                 size = scenario.workers + len(self._spares)
                 self._processes = WorkerProcesses(scope, f"{__package__}.processes.worker", job, size)
-                self._database.pool = await self._schema.pool(scenario.pool)
+                await self._database.open()
                 for number in range(size):
                     await self._connected(number, number % scenario.workers)
+                await self._database.calibrate()
+                if scenario.maxmemory:
+                    await asyncio.to_thread(self._cache.limit, int(scenario.maxmemory), scenario.maxmemory_policy)
                 for worker in run.living:
                     self._tasks.create_task(self._listen(worker, worker))
                 run.scheduler.launch()
@@ -263,6 +266,13 @@ class LiveBackend:
         if behind:
             run.problem("runner", Example(str(behind)))
         count = self._schema.count(self._connection)
+        size, evictions = self._cache.size(), self._cache.evictions()
         return run.trace(
-            LiveTrace, self._service.name, self._cache.size(), live=True, postgres_queries=count, shortfall=behind
+            LiveTrace,
+            self._service.name,
+            size,
+            live=True,
+            postgres_queries=count,
+            shortfall=behind,
+            redis_evictions=evictions,
         )

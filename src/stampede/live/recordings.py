@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from .. import course
 from ..errors import StampedeError
 from ..run.progress import Watcher, watcher
+from ..trace.table import Table
 from .processes import programs
 
 MODE = "STAMPEDE_LIVE"  # "replay" never starts a server, and "record" always does and keeps the result
@@ -100,7 +101,7 @@ def _encode(value: Any) -> Any:
             return round(value, 6)
         case None | int() | str():
             return value
-        case list():
+        case list() | Table():
             return [_encode(item) for item in value]
         case tuple():
             return {"is": "tuple", "of": _encode(list(value))}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..scenario import Scenario
+from ..scenario.access_log import AccessLog
 from ..scenario.faults import Pause
 from ..scenario.phases import Poll, Traffic
 from ..trace import Incident, Query, Request, Trace
@@ -71,7 +72,9 @@ def shortfall(scenario: Scenario, sent: Sequence[Sending], queries: Sequence[Que
     found, end, querying = [], 0.0, _during(queries)
     for phase in scenario.phases:
         start, end = end, end + phase.seconds
-        if isinstance(phase, Traffic | Poll) and (times := [pair for pair in sent if start < pair[0] < end]):
+        if isinstance(phase, Traffic | Poll | AccessLog) and (
+            times := [pair for pair in sent if start < pair[0] < end]
+        ):
             rate = len(times) / phase.seconds
             late = sum(actual - planned > LATE for planned, actual in times)
             due, made = (sum(map(querying, column)) for column in zip(*times, strict=True))

@@ -9,11 +9,12 @@ from ..scenario import Scenario, faults
 from ..service.interface import Service
 from ..trace import Trace
 from .backend import LiveBackend
-from .postgres.server import require_pool
-from .redis.cache import Cache
+from .postgres.server import require_pool, usable_cores
+from .redis.cache import Cache, OwnRedis
 from .servers import Servers
 
-MAX_SECONDS = 900
+MAX_SECONDS, MAX_REQUESTS = 900, 1_000_000
+LEAST_MEMORY = 10_000_000  # bytes
 
 _NOT_OF_REDIS = faults.WorkerFault | faults.Cancel | faults.Ask | faults.Change | faults.DatabaseFault
 
@@ -22,6 +23,7 @@ def run(service: Service, scenario: Scenario, servers: Servers, progress: Progre
     _require_size(scenario)
     with servers.running():
         _require_playable(scenario, servers.cache)
+        _require_capacities(scenario, servers)
         with servers.prepared(scenario.ids) as (scope, dial, schema), schema.connect() as connection:
             backend = LiveBackend(service, scenario, servers.cache, schema, connection)
             # A kernel already runs an event loop on this thread.
@@ -42,7 +44,25 @@ def _require_size(scenario: Scenario) -> None:
             f"This scenario lasts {seconds:,.0f} s, which a live run has to sit through, and the limit is "
             f"{MAX_SECONDS} s. Shorten it, or play it in the simulator."
         )
+    if sum(phase.requests for phase in scenario.phases) > MAX_REQUESTS:
+        raise ScenarioError(f"A live run has at most {MAX_REQUESTS:,} requests. Shorten it, or simulate it.")
     require_pool(scenario.pool)
+
+
+def _require_capacities(scenario: Scenario, servers: Servers) -> None:
+    restarts = any(isinstance(fault, faults.RedisRefuses) for fault in scenario.faults)
+    spare_cores, small = max(0, len(usable_cores()) - 1), (scenario.maxmemory or 0) < LEAST_MEMORY
+    reasons = [
+        ("redis_rate", True, "a real Redis is as fast as its machine"),
+        ("maxmemory", not isinstance(servers.cache, OwnRedis), "it is set only on the course's own single Redis"),
+        ("maxmemory", small, f"below {LEAST_MEMORY:,} bytes, the connections' buffers would decide the result"),
+        ("maxmemory", restarts, "the scenario also has RedisRefuses, and a restarted server has lost the setting"),
+        ("db_cores", not servers.owns_postgres, "only a PostgreSQL that the course started is confined to cores"),
+        ("db_cores", (scenario.db_cores or 0) > spare_cores, f"this machine can spare {spare_cores} for PostgreSQL"),
+    ]
+    for name, applies, reason in reasons:
+        if getattr(scenario, name) and applies:
+            raise ScenarioError(f"{name} cannot be played live: {reason}. The simulator can play it.")
 
 
 def _require_playable(scenario: Scenario, cache: Cache) -> None:

@@ -27,6 +27,10 @@ class Servers:
         self._postgres = postgres or os.environ.get(programs.POSTGRES_URL)
         self._scope: ProcessScope | None = None
 
+    @property
+    def owns_postgres(self) -> bool:
+        return not self._postgres
+
     def __enter__(self) -> Self:
         given = {"redis-server": self._redis, "postgres": self._postgres}
         if lacking := [program for program in given if not (given[program] or programs.find(program))]:

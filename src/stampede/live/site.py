@@ -50,6 +50,9 @@ def serving(
     """`scenario` gives the workers, pool, products and times. Its traffic and faults are not played."""
     service, scenario = pack(cls), scenario or Scenario([])
     require_pool(scenario.pool)
+    for name in ("query_p99", "db_cores", "redis_rate", "maxmemory"):
+        if getattr(scenario, name):
+            raise ScenarioError(f"A served shop has no {name}. Leave it out, or play the scenario with `simulate`.")
     if scenario.pool < scenario.workers:
         raise ScenarioError(f"Each worker needs a connection of its own. Raise `pool` to {scenario.workers}.")
     _claim(port)

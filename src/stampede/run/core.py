@@ -15,6 +15,7 @@ from ..service.db import Row
 from ..trace import Command, Incident, Mark, Outcome, Query, Request, Size, Trace, shift
 from ..trace.problems import Example, Kind, Problems
 from .catalogue import Catalogue
+from .query_times import QueryTimes
 from .scheduler import FaultScheduler
 from .worker import Call
 
@@ -66,7 +67,9 @@ class Run:
         self.scenario, self._clock, self._backend = scenario, clock, backend
         self.catalogue = Catalogue(scenario.ids)
         self.scheduler = FaultScheduler(scenario.faults, self)
+        self.query_times = QueryTimes(scenario)
         self.requests: list[Request] = []
+        self._released = 0  # the requests before those, which are no longer held
         self.queries: list[Query] = []
         self.commands: list[Command] = []
         self.marks: list[Mark] = []
@@ -79,7 +82,7 @@ class Run:
         self.pauses: list[list[Incident]] = [[] for _ in self.living]  # those that hold each worker now
         self.unanswered = 0
         self.launched, self.ended = 0.0, math.inf
-        self.phases_over = False
+        self.is_open = self.phases_over = False
         self._problems = Problems()
         self._changes: dict[Call, Incident] = {}  # the calls of on_change that are under way
         self._arrivals: Iterator[Arrival] = iter(())
@@ -94,9 +97,19 @@ class Run:
     def over(self) -> bool:
         return self.ended < math.inf
 
+    @property
+    def arrived(self) -> int:
+        return self._released + len(self.requests)
+
+    def release(self, count: int) -> None:
+        """Let go of the oldest requests, which have ended. The trace will lack them."""
+        self._problems.count(self.requests[:count])
+        del self.requests[:count]
+        self._released += count
+
     def open(self, startup: float, arrivals: Iterator[Arrival]) -> None:
         """Call at time 0, after the workers took `startup` seconds to start. Their records move into the past."""
-        self.launched, self._arrivals = -startup, arrivals
+        self.launched, self._arrivals, self.is_open = -startup, arrivals, True
         shift([*self.queries, *self.commands, *self.marks, *self.scheduler.incidents], -startup)
         self.scheduler.open(self.scenario.opening)
         self._plan_arrival()
@@ -131,7 +144,7 @@ class Run:
         return worker if worker in self.living or not self.living else self.living[turn % len(self.living)]
 
     def _ask(self, time: float, product: int, worker: int) -> None:
-        number = len(self.requests)
+        number = self._released + len(self.requests)
         request = Request(number, product, worker if worker in self.living else self._route(worker, number), time)
         self.requests.append(request)
         self.unanswered += 1
@@ -176,7 +189,9 @@ class Run:
     # What the workers report. A live worker's report comes late, so it brings its time.
 
     def answered(self, number: int, answer: object, time: float | None = None) -> None:
-        request = self.requests[number]
+        if number < self._released:
+            return
+        request = self.requests[number - self._released]
         if time is not None and time > request.arrived + self.scenario.timeout:
             self._abandon(request, "timed out")
         if request.outcome == "pending":
@@ -188,7 +203,9 @@ class Run:
             self._close(request, self._clock.now if time is None else time)
 
     def raised(self, number: int, headline: str, failure: Example | None, time: float | None = None) -> None:
-        request = self.requests[number]
+        if number < self._released:
+            return
+        request = self.requests[number - self._released]
         if request.outcome == "pending":
             request.outcome, request.detail = "failed" if failure else "refused", headline
             if failure:
@@ -244,8 +261,8 @@ class Run:
                 else:
                     incident.end = self.now
             case faults.Cancel():
-                if incident.request is not None and incident.request < len(self.requests):
-                    self._abandon(self.requests[incident.request], "cancelled")
+                if incident.request is not None and self._released <= incident.request < self.arrived:
+                    self._abandon(self.requests[incident.request - self._released], "cancelled")
             case faults.Ask():
                 self._ask(self.now, fault.product, worker)
             case faults.Change():
@@ -306,6 +323,7 @@ class Run:
         for query in self.queries:
             if query.ended == math.inf:
                 query.ended = self.ended
+        self._problems.count(self.requests)
         return kind(
             service=service,
             scenario=self.scenario,
@@ -316,7 +334,7 @@ class Run:
             listings=[query for query in self.queries if query.product is None],
             commands=self.commands,
             incidents=[incident for incident in self.scheduler.incidents if incident.start <= self.ended],
-            problems=self._problems.report(self.requests),
+            problems=self._problems.report(),
             marks=self.marks,
             sizes=self.sizes,
             redirected=sorted(self.redirected),

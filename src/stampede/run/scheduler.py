@@ -59,6 +59,7 @@ class FaultScheduler:
         events = [getattr(fault, when, None) for fault in faults for when in ("at", "until")]
         # When each event has happened, on the topics that some fault names.
         self._seen: dict[Topic, list[float]] = {_topic(event): [] for event in events if isinstance(event, Event)}
+        self.observes = bool(self._seen)  # else a runner need not report its events
         self._callbacks: dict[tuple[Topic, int], list[Callback]] = {}
 
     def launch(self) -> None:
@@ -78,7 +79,7 @@ class FaultScheduler:
 
     def observe(self, kind: type[Event], worker: int, request: int | None) -> None:
         """The runner reports each event. A fault with no delay has begun when this returns."""
-        if self._seen and self._run.now >= self._opening:
+        if self.observes and self._run.now >= self._opening:
             topics = [(kind, None, None), (kind, worker, None), (kind, None, request), (kind, worker, request)]
             for topic in topics[: 2 if request is None else 4]:
                 if (times := self._seen.get(topic)) is not None:
@@ -89,7 +90,7 @@ class FaultScheduler:
     def start_query(self, query: Query, takes: float) -> float:
         """The query has its connection. Settles whether it fails, and returns its time in place of the usual one."""
         query.started = self._run.now
-        if query.product is not None:
+        if self.observes and query.product is not None:
             self.observe(QueryStarts, query.worker, query.request)
         for incident in list(self._database_faults):
             fault = incident.fault
@@ -103,7 +104,7 @@ class FaultScheduler:
         return takes
 
     def end_query(self, query: Query) -> None:
-        if query.product is not None:
+        if self.observes and query.product is not None:
             self.observe(QueryEnds, query.worker, query.request)
 
     def _finish(self, incident: Incident) -> None:

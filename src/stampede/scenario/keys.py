@@ -1,7 +1,7 @@
 """Which products the traffic asks for."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import floor
@@ -25,6 +25,26 @@ class Zipf:
 
 
 @dataclass(frozen=True)
+class Weights:
+    """Products that are asked for in proportion to `weights`: a list for the first so many, or a dict by id."""
+
+    weights: Sequence[float] | Mapping[int, float]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.weights, str | bytes) or not isinstance(self.weights, Collection):
+            raise ScenarioError("Weights takes a list or a dict, as in Weights([5, 3, 1]) or Weights({7: 9, 8: 1}).")
+        products_needed(list(self.weights) if isinstance(self.weights, Mapping) else len(self.weights))
+        for weight in self.values:
+            require_number("A weight", weight)
+        if not any(self.values):
+            raise ScenarioError("All the weights are 0. Give at least one product a weight above that.")
+
+    @property
+    def values(self) -> Iterable[float]:
+        return self.weights.values() if isinstance(self.weights, Mapping) else self.weights
+
+
+@dataclass(frozen=True)
 class Unknown:
     """Ids that the shop does not have, none of them twice."""
 
@@ -44,7 +64,7 @@ class Mix:
 
 
 # A number n means the catalogue's first n products. A list or a range gives the ids themselves.
-Keys = int | Sequence[int] | Zipf | Unknown | Mix
+Keys = int | Sequence[int] | Zipf | Weights | Unknown | Mix
 
 
 def products_needed(keys: Keys) -> int:
@@ -52,6 +72,8 @@ def products_needed(keys: Keys) -> int:
     match keys:
         case Zipf():
             return keys.products
+        case Weights():
+            return 0 if isinstance(keys.weights, Mapping) else len(keys.weights)
         case Mix():
             return max(products_needed(part) for _, part in keys.parts)
         case Unknown():
@@ -67,7 +89,7 @@ def products_needed(keys: Keys) -> int:
 
 def listed(keys: Keys, ids: Sequence[int]) -> Sequence[int] | None:
     """The ids, if `keys` can be gone through in order."""
-    if isinstance(keys, Zipf | Unknown | Mix):
+    if isinstance(keys, Zipf | Weights | Unknown | Mix):
         return None
     return keys if isinstance(keys, Sequence) else ids[:keys]
 
@@ -79,9 +101,9 @@ def picker(keys: Keys, ids: Sequence[int], unknown: Iterator[int], rng: Random) 
         case Unknown():
             return unknown.__next__
         case Zipf():
-            ranked = ids[: keys.products]
-            weights = list(accumulate(rank**-keys.alpha for rank in range(1, keys.products + 1)))
-            return lambda: ranked[bisect(weights, draw() * weights[-1], 0, len(weights) - 1)]
+            return _weighted(ids, (rank**-keys.alpha for rank in range(1, keys.products + 1)), draw)
+        case Weights():
+            return _weighted(list(keys.weights) if isinstance(keys.weights, Mapping) else ids, keys.values, draw)
         case Mix():
             pickers = [picker(part, ids, unknown, rng) for _, part in keys.parts]
             shares = list(accumulate(share for share, _ in keys.parts))
@@ -89,6 +111,11 @@ def picker(keys: Keys, ids: Sequence[int], unknown: Iterator[int], rng: Random) 
     even = keys if isinstance(keys, Sequence) else ids[:keys]
     count = len(even)
     return lambda: even[floor(draw() * count)]
+
+
+def _weighted(ids: Sequence[int], weights: Iterable[float], draw: Callable[[], float]) -> Callable[[], int]:
+    sums = list(accumulate(weights))
+    return lambda: ids[bisect(sums, draw() * sums[-1], 0, len(sums) - 1)]
 
 
 def unknown_ids(known: Iterable[int], rng: Random) -> Iterator[int]:

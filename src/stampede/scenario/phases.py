@@ -7,6 +7,7 @@ from math import floor, log
 from random import Random
 
 from ..errors import ScenarioError, require_number
+from .access_log import AccessLog
 from .keys import Keys, listed, picker, products_needed
 
 DAY = 86_400
@@ -152,4 +153,4 @@ class Silence:
         return iter(())
 
 
-Phase = Traffic | Burst | Poll | Warm | Silence
+Phase = Traffic | Burst | Poll | Warm | Silence | AccessLog

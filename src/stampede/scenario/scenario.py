@@ -8,11 +8,13 @@ from random import Random
 from typing import Any, Self
 
 from ..errors import ScenarioError, require_id, require_number
+from .access_log import AccessLog
 from .faults import Change, Fault
 from .keys import products_needed, unknown_ids
 from .phases import DAY, Arrival, Phase, Shoppers, Silence, Warm
 
-MAX_REQUESTS = 1_000_000
+MAX_REQUESTS = 5_000_000
+POLICIES = ("allkeys-lru", "volatile-lru", "noeviction")
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,14 @@ class Scenario:
     threads: int | None = None  # of each worker, for a blocking service; else as many as it has requests
     pool: int = 20  # the database's connections
     query_time: float = 0.05
+    query_p99: float | None = None  # then query times vary, and `query_time` is their median
+    db_cores: int | None = None  # which the running queries share; else none slows another
     timeout: float = 10.0  # a request is cancelled after this long
     products: int | Sequence[int] | None = None  # a count or the ids; else 1,000, or as many as are asked for
     redis_timeout: float | None = None  # the Redis client's socket timeouts
+    redis_rate: float | None = None  # the commands a second that Redis can run; simulator only
+    maxmemory: int | None = None  # the bytes that Redis has for its keys
+    maxmemory_policy: str = "allkeys-lru"
     round_trip: float = 0.0005  # the mean, to Redis and back; simulator only
     max_steps: int = 1_500_000  # of the event loop, on top of 100 a request; simulator only
     shuffle: bool = False  # things due within half a millisecond happen together, in any order; simulator only
@@ -54,8 +61,21 @@ class Scenario:
         require_id("seed", self.seed)
         if self.redis_timeout is not None:
             require_number("redis_timeout", self.redis_timeout, 1e-6, DAY)
+        self._require_capacities()
         self._require_size()
         self._require_workers()
+
+    def _require_capacities(self) -> None:
+        if self.query_p99 is not None:
+            require_number("query_p99, which cannot be below query_time,", self.query_p99, self.query_time, DAY)
+        if self.db_cores is not None:
+            require_number("db_cores", self.db_cores, 1, whole=True)
+        if self.redis_rate is not None:
+            require_number("redis_rate (commands a second)", self.redis_rate, 1)
+        if self.maxmemory is not None:
+            require_number("maxmemory, in bytes,", self.maxmemory, 1)
+        if self.maxmemory_policy not in POLICIES:
+            raise ScenarioError(f"maxmemory_policy is one of {', '.join(POLICIES)}, and not {self.maxmemory_policy!r}.")
 
     def _require_size(self) -> None:
         requests = sum(phase.requests for phase in self.phases)
@@ -64,6 +84,8 @@ class Scenario:
                 f"This scenario has about {requests:,.0f} requests, and the limit is {MAX_REQUESTS:,}. "
                 "Lower the rate, or shorten the traffic: Silence costs nothing."
             )
+        if len({str(phase.path) for phase in self.phases if isinstance(phase, AccessLog)}) > 1:
+            raise ScenarioError("Each log numbers its products in its own way. Join the files into one, and play that.")
         if self.products is not None:
             products_needed(self.products)
         if (asked := self._products_asked()) > len(self.ids):

@@ -16,7 +16,7 @@ class Db:
 
     async def fetch(self, product_id: int) -> Row | None:
         """The product as it is when the query starts, or None if there is none."""
-        if not isinstance(product_id, Integral):
+        if type(product_id) is not int and not isinstance(product_id, Integral):
             raise TypeError(f"db.fetch takes an int, not {product_id!r}.")
         row: Row | None = await self._ask(int(product_id))
         return row

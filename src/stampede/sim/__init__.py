@@ -20,6 +20,7 @@ from ..service.files import FileService
 from ..service.interface import CLASS_NAME, Service
 from ..trace import Trace, transport
 from ..trace.steps import Selection, Step
+from ..trace.table import Chunk
 
 HOST = f"{__name__}.host"
 LIMITS = Limits(seconds=900)
@@ -40,11 +41,19 @@ def run_all(
             if not isinstance(fault, faults.SIMULATED):
                 raise ScenarioError(f"{type(fault).__name__} cannot be simulated: {fault.needs}")
     jobs = [partial(_call, "play_job", *run) for run in runs]
+    earlier: list[dict[str, Chunk]] = []
     with closing(run_jobs(jobs, HOST, limits=LIMITS, progress=progress)) as results:
         for index, result in results:
             if isinstance(result, StampedeError) and not isinstance(result, ServiceError):
                 raise result
-            yield result if isinstance(result, ServiceError) else transport.decode(result, runs[index][1])
+            if isinstance(result, list):
+                earlier += result
+                continue
+            if not isinstance(result, ServiceError):
+                result = transport.decode(result, runs[index][1])
+                result = transport.after(earlier, result) if earlier else result
+            earlier = []
+            yield result
 
 
 def run(service: Service, scenario: Scenario, progress: Progress = lambda done: None) -> Trace:

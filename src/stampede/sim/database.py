@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from functools import partial
 from typing import Any
 
 from ..errors import DatabaseError
@@ -10,11 +11,13 @@ from ..run.threads import REQUEST
 from ..service.db import QUERY_FAILED
 from ..trace import Query
 from .loop import Loop
+from .processors import Processors
 
 
 class Database:
     def __init__(self, run: Run, loop: Loop) -> None:
-        self._query_time, self._free = run.scenario.query_time, run.scenario.pool
+        self._time_for, self._free = run.query_times.draw, run.scenario.pool
+        self._processors = Processors(cores, loop) if (cores := run.scenario.db_cores) else None
         self._queries, self._catalogue, self._loop, self._scheduler = run.queries, run.catalogue, loop, run.scheduler
         self._queue: OrderedDict[asyncio.Future[Any], Query] = OrderedDict()
 
@@ -22,13 +25,14 @@ class Database:
         """A caller who leaves gives up its place in the queue, but a running query keeps its connection."""
         query = Query(product, worker, REQUEST.get(), self._loop.now)
         self._queries.append(query)
-        reply = self._loop.create_future()
+        reply: asyncio.Future[Any] = asyncio.Future(loop=self._loop)
         self._queue[reply] = query
         self._serve()
         try:
             answer = await reply
-        finally:
+        except BaseException:
             self._leave(reply)
+            raise
         if query.failed:
             raise DatabaseError(QUERY_FAILED)
         return answer
@@ -52,11 +56,17 @@ class Database:
                 self._start(query, reply)
 
     def _start(self, query: Query, reply: asyncio.Future[Any]) -> None:
-        query.ended = self._loop.now + self._scheduler.start_query(query, self._query_time)
+        takes = self._scheduler.start_query(query, self._time_for(query.product))
         answer = self._catalogue.ids() if query.product is None else self._catalogue.row(query.product)
-        self._loop.at(query.ended, self._finish, query, reply, answer)
+        if self._processors:
+            self._processors.run(takes, partial(self._finish, query, reply, answer))
+        else:
+            query.ended = self._loop.now + takes
+            self._loop.at(query.ended, self._finish, query, reply, answer)
 
     def _finish(self, query: Query, reply: asyncio.Future[Any], answer: Any) -> None:
+        if self._processors:
+            query.ended = self._loop.now
         if not query.failed:
             self._catalogue.note(query.product, answer)
         if not reply.done():

@@ -139,6 +139,7 @@ _VIRTUAL: dict[tuple[Any, str], Callable[..., Any]] = {
     (uuid, "uuid1"): lambda run, *args, **options: uuid.UUID(bytes=os.urandom(16), version=1),
     (os, "cpu_count"): lambda run: CPUS,
     (os, "process_cpu_count"): lambda run: CPUS,
+    (asyncio.tasks, "all_tasks"): lambda run, loop=None: {t for t in run.tasks(run.machines.current) if not t.done()},
     (select, "select"): _refusal(REAL_WAIT),
     (signal, "pause"): _refusal(REAL_WAIT),
     (asyncio.events, "new_event_loop"): _refusal(
@@ -175,6 +176,7 @@ def install() -> None:
         if isinstance(module, ModuleType) and module.__name__ not in (__name__, threads.__name__, waits.__name__):
             names = vars(module)
             names.update({name: replacements[id(value)] for name, value in names.items() if id(value) in replacements})
+    _forget_tasks()
     _hook_datetime()
     _remember_bytecode()
     outside.forbid(outside.SOCKETS | outside.LOOKUPS | outside.PROCESSES, _refuse)
@@ -206,6 +208,13 @@ def _hook_threads() -> None:
 
     thread.start, thread.join, thread.is_alive = start, join, is_alive
     pass_requests_on()
+
+
+def _forget_tasks() -> None:
+    """asyncio keeps every task in one weak set, which costs each request time and would mix the workers' tasks."""
+    for name in ("_all_tasks", "_scheduled_tasks"):  # by the version of Python
+        if hasattr(asyncio.tasks, name):
+            getattr(asyncio.tasks, name).add = bool
 
 
 def _hook_datetime() -> None:

@@ -85,9 +85,11 @@ def _replay(service: Service, scenario: Scenario) -> ServiceError | None:
 
 
 def play_job(service: Service, scenario: Scenario) -> Iterator[dict[str, Any]]:
+    """Yields the trace. Before that, a long run sends lists of its older records."""
     simulation = Simulation(service, scenario)
     run, planned = simulation.run, max(1, sum(phase.requests for phase in scenario.phases))
-    activity.done = lambda: (len(run.requests) - run.unanswered) / planned
+    activity.done = lambda: (run.arrived - run.unanswered) / planned
+    simulation.stream(lambda chunks: activity.send([chunks]))
     yield transport.encode(_play(simulation, service, scenario))
 
 

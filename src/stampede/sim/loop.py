@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar
+from functools import partial
 from heapq import heappop, heappush
 from random import Random
 from typing import Any
@@ -49,6 +50,11 @@ class Handle(list[Any]):
         return self.deadline
 
 
+def settle(future: asyncio.Future[Any], result: Any) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
 class Loop(asyncio.AbstractEventLoop):
     def __init__(self, machines: Machines, audit: Callable[[], None], crashed: Callable[[BaseException], None]) -> None:
         """`audit` is called every so many steps, and `crashed` with what a plain callback raised."""
@@ -66,6 +72,8 @@ class Loop(asyncio.AbstractEventLoop):
         self._ready: deque[Job] = deque()
         self._timers: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
+        # `push((when, serial(), (callback, args, None)))` is `at` with no Python call. Each command needs two.
+        self.push, self.serial = partial(heappush, self._timers), self._order.__next__
 
     def run_forever(self) -> None:
         """Run until `stop`, or until nothing is left to run."""
@@ -92,7 +100,10 @@ class Loop(asyncio.AbstractEventLoop):
                 return
             self.steps = steps = self.steps + 1
             if context is None:
-                callback(*args)
+                if callback is not settle:
+                    callback(*args)
+                elif not args[0].done():  # the commonest of all, and so written out
+                    args[0].set_result(args[1])
             elif (machine := context.get(MACHINE)) and machine.parked is not None:
                 machine.parked.append(job)
             else:
@@ -173,6 +184,10 @@ class Loop(asyncio.AbstractEventLoop):
                         context.run(callback, *args)
         self._timers.clear()
 
+    def elapsed(self) -> float:
+        """A clock that `restart_clock` leaves alone."""
+        return self.now + self._offset
+
     def wall_time(self) -> float:
         """`time.time()`, which is the same on all machines."""
         return EPOCH + (self.now + self._offset)
@@ -183,6 +198,8 @@ class Loop(asyncio.AbstractEventLoop):
         return self.now + self._offset + self._machines.current.uptime
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        if context is not None and type(getattr(callback, "__self__", None)) is asyncio.Task:
+            return self._ready.append((callback, args, context))  # a task's own step, which nobody cancels
         handle = Handle((callback, args, contextvars.copy_context() if context is None else context))
         self._ready.append(handle)
         return handle

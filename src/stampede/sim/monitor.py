@@ -26,7 +26,8 @@ class RunMonitor:
         self.error: ServiceError | None = None  # why the run was halted
         self.closed = False  # the run is over, so nothing more is held against it
         self.requests: Callable[[], int] = lambda: 0  # how many have arrived
-        self.tasks: Callable[[], list[asyncio.Task[Any]]] = list  # all that have not ended
+        self.tasks: Callable[..., list[asyncio.Task[Any]]] = list  # all that have not ended, or one machine's
+        self.tidy: Callable[[], None] = lambda: None  # is called now and then, to free memory
         self.crashed = crashed
         self.redis: Callable[[], Target | None] = lambda: None  # for the clients that the running worker builds
         self._max_steps = scenario.max_steps
@@ -52,6 +53,7 @@ class RunMonitor:
 
     def _audit(self) -> None:
         loop = self.loop
+        self.tidy()
         self._steps_in_instant = self._steps_in_instant + AUDIT_EVERY if loop.now == self._instant else 0
         self._instant = loop.now
         beyond = self._steps_in_instant - STEPS_PER_INSTANT

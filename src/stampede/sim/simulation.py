@@ -24,6 +24,7 @@ from ..service.db import Db, Row
 from ..service.interface import START_LIMIT, Service
 from ..trace import Incident, Mark, Request, Size, Trace
 from ..trace.problems import Example, Kind
+from ..trace.table import Chunk
 from . import memory, threads
 from .database import Database
 from .loop import MACHINE, Halt
@@ -33,6 +34,7 @@ from .redis import blocking, client
 from .redis.link import Link
 from .redis.redirection import LinkTarget
 from .redis.server import Server
+from .spill import spill
 from .waits import RealWaits
 
 # Coroutines that swallow even GeneratorExit, as a retry loop with a bare `except:` does. Collected, they would run on.
@@ -74,15 +76,26 @@ class Simulation:
         self._monitor = monitor = RunMonitor(scenario, self._crashed)
         self._loop = loop = monitor.loop
         self.run = run = Run(scenario, loop, self)
-        monitor.requests, monitor.tasks = run.requests.__len__, self._tasks
+        monitor.requests, monitor.tasks = lambda: run.arrived, self._tasks
         self._database = Database(run, loop)
-        self._server = Server(loop, monitor.halt)
+        self._server = Server(loop, scenario, monitor.halt)
         numbers = range(scenario.workers)
         self._links = [link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
         monitor.redis = lambda: LinkTarget(self._links[monitor.machines.current.worker], monitor, run.redirected.add)
+        self._send: Callable[[dict[str, Chunk]], None] | None = None
+        monitor.tidy = self._tidy
         self._processes: list[Process] = []  # all that the run has had
         self._current = [self._new_process(number) for number in numbers]
         self._starting: dict[int, asyncio.Task[None]] = {}
+
+    def stream(self, send: Callable[[dict[str, Chunk]], None]) -> None:
+        """Have a long run's older records sent as it goes. The trace then has only the rest."""
+        self._send = send
+
+    def _tidy(self) -> None:
+        self._server.remove_expired()
+        if self._send:
+            spill(self.run, self._server.dropped, self._send)
 
     def play(self) -> Trace:
         """The whole run, with its set-up moved to `trace.setup`. Raises if the run was halted."""
@@ -98,7 +111,13 @@ class Simulation:
                     if task._log_traceback and (error := task.exception()):
                         self._crashed(error)
             size, service = self._server.size(), self._service
-            trace = None if monitor.error else run.trace(Trace, service.name, size, _code=service).opened()
+            trace = (
+                None
+                if monitor.error
+                else run.trace(
+                    Trace, service.name, size, _code=service, redis_evictions=self._server.evictions
+                ).opened()
+            )
             self._tear_down()
         if monitor.error:
             raise monitor.error
@@ -138,8 +157,11 @@ class Simulation:
         if not self._starting:
             self._loop.stop()
 
-    def _tasks(self) -> list[asyncio.Task[Any]]:
-        return [*(task for process in self._processes for task in process.worker.tasks.values()), *self._loop.tasks]
+    def _tasks(self, machine: Machine | None = None) -> list[asyncio.Task[Any]]:
+        calls = (
+            task for each in self._processes if machine in (None, each.machine) for task in each.worker.tasks.values()
+        )
+        return [*calls, *(task for task, owner in self._loop.tasks.items() if machine in (None, owner))]
 
     def _crashed(self, error: BaseException) -> None:
         if not (isinstance(error, Halt) or self._monitor.closed):

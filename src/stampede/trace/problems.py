@@ -39,6 +39,7 @@ class Example(NamedTuple):
 class Problems:
     def __init__(self) -> None:
         self._first: dict[Kind, Example | None] = {}
+        self._counts: Counter[str] = Counter()
 
     def note(self, kind: Kind, example: Example) -> None:
         self._first[kind] = self._first.get(kind) or example
@@ -47,13 +48,19 @@ class Problems:
         """A call has timed out. A worker that is paused or dead will never say where."""
         self._first.setdefault(kind, None)
 
-    def report(self, requests: Iterable[Request]) -> list[Problem]:
-        counts: Counter[str] = Counter(request.outcome for request in requests) if self._first else Counter()
+    def count(self, requests: Iterable[Request]) -> None:
+        """Call for each request, once it has ended."""
+        if self._first:
+            self._counts.update(request.outcome for request in requests)
+
+    def report(self) -> list[Problem]:
         problems = []
         for kind, example in self._first.items():
             text, cause = example or Example(" for its worker." if kind == "timed out" else "\n  timed out")
             problems.append(
-                Problem(kind, _OPENINGS[kind].format(requests=plural(counts[kind], "request")) + text, cause, text)
+                Problem(
+                    kind, _OPENINGS[kind].format(requests=plural(self._counts[kind], "request")) + text, cause, text
+                )
             )
         return problems
 

@@ -1,16 +1,17 @@
-"""A trace on its way between processes. Columns of plain values pickle several times faster than records."""
+"""A trace on its way between processes."""
 
 import dataclasses
-import gc
+import math
 import pickle
 import reprlib
-from collections.abc import Sequence
-from operator import attrgetter
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..scenario import Scenario
 from .records import Command, Incident, Mark, Query, Request
-from .trace import Trace
+from .table import Chunk, Table, column
+from .trace import BEGAN, Trace
 
 _TABLES = {"requests": Request, "queries": Query, "listings": Query, "commands": Command, "marks": Mark}
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
@@ -39,23 +40,16 @@ def plain(value: Any) -> Any:
     return Shown(reprlib.repr(value))
 
 
-def _pack(kind: type, records: Sequence[Any]) -> bytes:
-    columns = [list(map(attrgetter(field.name), records)) for field in dataclasses.fields(kind)]
-    for number, field in enumerate(dataclasses.fields(kind)):
-        if field.name in ("key", "text") and not _PLAIN.issuperset(map(type, columns[number])):
-            columns[number] = list(map(plain, columns[number]))
-    return pickle.dumps(columns)
-
-
-def _unpack(kind: type, packed: bytes) -> list[Any]:
-    """The collector waits meanwhile: it would go through the caller's whole heap several times, and find nothing."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return list(map(kind, *pickle.loads(packed)))
-    finally:
-        if collecting:
-            gc.enable()
+def pack(table: str, records: Sequence[Any], *, compressed: bool = False) -> Chunk:
+    columns = {field.name: list(column(records, field.name)) for field in dataclasses.fields(_TABLES[table])}
+    for name in columns.keys() & {"key", "text"}:
+        if not _PLAIN.issuperset(map(type, columns[name])):
+            columns[name] = list(map(plain, columns[name]))
+    packed = {name: pickle.dumps(values) for name, values in columns.items()}
+    if compressed:
+        packed = {name: zlib.compress(data, 1) for name, data in packed.items()}
+    began = columns[BEGAN[table]]
+    return Chunk(_TABLES[table], len(records), min(began, default=0), max(began, default=0), packed, compressed)
 
 
 def encode(trace: Trace) -> dict[str, Any]:
@@ -64,11 +58,23 @@ def encode(trace: Trace) -> dict[str, Any]:
     places = {id(fault): place for place, fault in enumerate(trace.scenario.faults)}
     fields["incidents"] = [(places[id(i.fault)], i.start, i.end, i.worker, i.request) for i in trace.incidents]
     fields["_setup"] = trace._setup and encode(trace._setup)
-    return fields | {name: _pack(kind, fields[name]) for name, kind in _TABLES.items()}
+    return fields | {name: pack(name, fields[name]) for name in _TABLES}
 
 
 def decode(fields: dict[str, Any], scenario: Scenario) -> Trace:
-    tables: dict[str, Any] = {name: _unpack(kind, fields[name]) for name, kind in _TABLES.items()}
+    tables: dict[str, Any] = {name: Table([fields[name]]) for name in _TABLES}
     tables["incidents"] = [Incident(scenario.faults[place], *rest) for place, *rest in fields["incidents"]]
     tables["_setup"] = fields["_setup"] and decode(fields["_setup"], scenario)
     return Trace(scenario=scenario, **fields | tables)
+
+
+def after(earlier: Sequence[Mapping[str, Chunk]], trace: Trace) -> Trace:
+    """A decoded trace, with the chunks of each table that were sent while its run was still going on."""
+
+    def joined(part: Any, start: float, end: float) -> dict[str, Any]:
+        tables = {name: Table[Any](chunks[name] for chunks in earlier if name in chunks) for name in _TABLES}
+        return {n: Table([*tables[n].between(BEGAN[n], start, end).chunks, *getattr(part, n).chunks]) for n in _TABLES}
+
+    opening = trace.scenario.opening
+    setup = dataclasses.replace(trace.setup, **joined(trace.setup, -math.inf, opening))
+    return dataclasses.replace(trace, _setup=setup, **joined(trace, opening, math.inf))

@@ -1,9 +1,12 @@
 """Turns a trace into the numbers that a chart plots, one for each slice of time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..trace import Trace
+from ..trace.table import column
 
 Floats = NDArray[np.float64]
 
@@ -19,7 +22,12 @@ ENDINGS = {
 _ENDING = {"refused": 2, "timed out": 3, "cancelled": 4, "lost": 4, "failed": 5, "wrong": 5}
 
 
-def peaks(spans: list[tuple[float, float]], edges: Floats) -> Floats:
+def _floats(records: Sequence[object], name: str) -> Floats:
+    """A field of each record, with not a number for None."""
+    return np.fromiter(column(records, name), float, len(records))
+
+
+def peaks(spans: list[tuple[float, float]] | Floats, edges: Floats) -> Floats:
     """The most spans that overlap within each slice. An average would hide a spike that is shorter than one."""
     starts, ends = np.sort(np.array(spans, dtype=float).reshape(-1, 2), axis=0).T
     moments = np.concatenate([edges[:-1], starts[(starts >= edges[0]) & (starts < edges[-1])]])
@@ -31,20 +39,22 @@ def peaks(spans: list[tuple[float, float]], edges: Floats) -> Floats:
 
 def database_load(trace: Trace, edges: Floats) -> tuple[Floats, Floats]:
     """The queries that run, and those that run or wait."""
-    queries = [*trace.queries, *trace.listings]
-    running = [(query.started, query.ended) for query in queries if query.started is not None]
-    return peaks(running, edges), peaks([(query.asked, query.ended) for query in queries], edges)
+    asked, started, ended = (
+        np.append(_floats(trace.queries, name), _floats(trace.listings, name)) for name in ("asked", "started", "ended")
+    )
+    running = np.column_stack([started, ended])[~np.isnan(started)]
+    return peaks(running, edges), peaks(np.column_stack([asked, ended]), edges)
 
 
 def _slices(trace: Trace, edges: Floats) -> NDArray[np.intp]:
-    arrived = np.array([request.arrived for request in trace.requests], dtype=float)
+    arrived = _floats(trace.requests, "arrived")
     return np.clip(np.searchsorted(edges, arrived, "right") - 1, 0, len(edges) - 2)
 
 
 def latency_ms(trace: Trace, edges: Floats) -> tuple[Floats, Floats]:
     """The p50 and the p99 of the requests that arrived in each slice; not a number where none did."""
     slices = _slices(trace, edges)
-    latencies = 1000 * np.array([request.ended - request.arrived for request in trace.requests], dtype=float)
+    latencies = 1000 * (_floats(trace.requests, "ended") - _floats(trace.requests, "arrived"))
     ordered = np.append(latencies[np.lexsort((latencies, slices))], np.nan)
     counts = np.bincount(slices, minlength=len(edges) - 1)
     first = np.cumsum(counts) - counts
@@ -55,8 +65,13 @@ def latency_ms(trace: Trace, edges: Floats) -> tuple[Floats, Floats]:
 def ending_kinds(trace: Trace) -> list[int]:
     """For each request, the place in `ENDINGS` of the way it ended."""
     # A refresh that a request only set off, or a query that failed, did not give it its answer.
-    queried = {query.request: query.ended for query in reversed(trace.queries) if not query.failed}
-    return [_ENDING.get(r.outcome, int(queried.get(r.number, np.inf) <= r.ended)) for r in trace.requests]
+    queries = zip(*(column(trace.queries, name) for name in ("request", "ended", "failed")), strict=True)
+    queried: dict[int, float] = {}
+    for request, ended, failed in queries:
+        if not failed:
+            queried.setdefault(request, ended)
+    requests = zip(*(column(trace.requests, name) for name in ("number", "outcome", "ended")), strict=True)
+    return [_ENDING.get(outcome, int(queried.get(number, np.inf) <= ended)) for number, outcome, ended in requests]
 
 
 def endings(trace: Trace, edges: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """One psycopg pool in front of PostgreSQL, which all workers share as they would share a PgBouncer."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...errors import DatabaseError
 from ...run.core import Run
 from ...trace import Query
 from .schema import Connection, Schema
+from .server import usable_cores
 
 Reply = Callable[[Any, str | None], None]  # takes the answer, or else the error
 
@@ -19,7 +21,19 @@ class Database:
 
     def __init__(self, schema: Schema, run: Run) -> None:
         self._schema, self._run = schema, run
+        self._turns_a_second = 0.0
         self._queued: dict[tuple[int, int], tuple[Query, asyncio.Task[None]]] = {}
+
+    async def open(self) -> None:
+        """With `db_cores`, queries compute on that many real cores, so they slow each other as they really do."""
+        cores = self._run.scenario.db_cores
+        self.pool = await self._schema.pool(self._run.scenario.pool, usable_cores()[-cores:] if cores else None)
+
+    async def calibrate(self) -> None:
+        """Call when the workers have been launched, and the machine is quiet."""
+        if self._run.scenario.db_cores:
+            async with self.pool.connection() as connection:
+                self._turns_a_second = await self._schema.turns_a_second(connection)
 
     def ask(self, ticket: int, query: Query, reply: Reply, tasks: asyncio.TaskGroup) -> None:
         self._run.queries.append(query)
@@ -44,10 +58,11 @@ class Database:
             await self.pool.putconn(connection)
 
     async def _execute(self, connection: Connection, query: Query, reply: Reply) -> None:
-        takes = self._run.scheduler.start_query(query, self._run.scenario.query_time)
+        takes = self._run.scheduler.start_query(query, self._run.query_times.draw(query.product))
+        turns = math.ceil(takes * self._turns_a_second)
         answer = error = None
         try:
-            answer = await self._schema.ask(connection, query.product, takes, query.failed)
+            answer = await self._schema.ask(connection, query.product, takes, query.failed, turns)
             self._run.catalogue.note(query.product, answer)
         except DatabaseError as failure:
             query.failed, error = True, str(failure)

@@ -1,10 +1,12 @@
 """The shop's tables in PostgreSQL: a schema of its own for each run, which also counts the queries."""
 
 import secrets
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 import psycopg
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
@@ -21,7 +23,7 @@ _TABLES = """
 CREATE SCHEMA {schema};
 CREATE TABLE {schema}.products (id numeric PRIMARY KEY, name text, price integer, version integer);
 CREATE SEQUENCE {schema}.queries;
-CREATE FUNCTION {schema}.ask(wanted numeric, takes float8, fails boolean) RETURNS json AS $$
+CREATE FUNCTION {schema}.ask(wanted numeric, takes float8, turns bigint, fails boolean) RETURNS json AS $$
 DECLARE answer json;
 BEGIN
     IF wanted IS NULL THEN
@@ -30,7 +32,11 @@ BEGIN
         PERFORM nextval('{schema}.queries') WHERE takes > 0;
         SELECT to_json(product) INTO answer FROM {schema}.products product WHERE id = wanted;
     END IF;
-    PERFORM pg_sleep(takes);
+    IF turns > 0 THEN
+        WHILE turns > 0 LOOP turns := turns - 1; END LOOP;
+    ELSE
+        PERFORM pg_sleep(takes);
+    END IF;
     IF fails THEN RAISE 'The query failed.'; END IF;
     RETURN answer;
 END $$ LANGUAGE plpgsql;
@@ -79,10 +85,12 @@ class Schema:
         [(count,)] = connection.execute(f"SELECT last_value * is_called::int FROM {self.name}.queries")
         return int(count)
 
-    async def pool(self, size: int) -> AsyncConnectionPool[Connection]:
-        """With every connection open, and warmed by a query that is not counted."""
+    async def pool(self, size: int, cores: list[int] | None = None) -> AsyncConnectionPool[Connection]:
+        """With every connection open, warmed by a query that is not counted, and served on those `cores` only."""
 
         async def warm(connection: Connection) -> None:
+            if cores:
+                psutil.Process(connection.info.backend_pid).cpu_affinity(cores)
             await self.ask(connection, 1, takes=0)
 
         options = {"autocommit": True, "application_name": self.name}
@@ -93,11 +101,22 @@ class Schema:
             raise ServerError(f"PostgreSQL did not grant {size} connections. Lower `pool`.") from None
         return pool
 
-    async def ask(self, connection: Connection, product: int | None, takes: float, fails: bool = False) -> Any:
-        """A product's row, or with no product all ids. The time is spent in the server, after the read."""
+    async def turns_a_second(self, connection: Connection) -> float:
+        """How fast the server runs the loop that stands for a query's work, at the best of a few tries."""
+        turns, times = 500_000, []
+        for _ in range(8):
+            began = time.perf_counter()
+            await self.ask(connection, 1, takes=0, turns=turns)
+            times.append(time.perf_counter() - began)
+        return turns / min(times)
+
+    async def ask(
+        self, connection: Connection, product: int | None, takes: float, fails: bool = False, turns: int = 0
+    ) -> Any:
+        """A product's row, or with no product all ids. After the read, the server sleeps, or computes for `turns`."""
         try:
-            query = f"SELECT {self.name}.ask(%s::numeric, %s::float8, %s)"
-            [(answer,)] = await (await connection.execute(query, [product, takes, fails])).fetchall()
+            query = f"SELECT {self.name}.ask(%s::numeric, %s::float8, %s::bigint, %s)"
+            [(answer,)] = await (await connection.execute(query, [product, takes, turns, fails])).fetchall()
         except psycopg.Error as error:
             raise DatabaseError(str(error).partition("\n")[0]) from None
         return answer

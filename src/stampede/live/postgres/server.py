@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import psutil
 import psycopg
 
 from ...errors import ScenarioError
@@ -19,6 +20,12 @@ MAX_POOL = 200  # each connection is a process
 def require_pool(size: int) -> None:
     if size > MAX_POOL:
         raise ScenarioError(f"A live pool has at most {MAX_POOL} connections, not {size:,}. Lower `pool`.")
+
+
+def usable_cores() -> list[int]:
+    """Those to which a process can be confined. macOS has no way to do that."""
+    process = psutil.Process()
+    return sorted(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else []
 
 
 def settings(port: int) -> dict[str, object]:

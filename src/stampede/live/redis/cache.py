@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import socket
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -44,6 +45,13 @@ class Cache(ABC):
     @abstractmethod
     def size(self) -> tuple[int, int]:
         """After a run: the number of keys, and the bytes in their names and values."""
+
+    def limit(self, maxmemory: int, policy: str) -> None:
+        """Leave this many bytes for the keys, until the next `prepare`. Only a throw-away Redis can."""
+        raise NotImplementedError
+
+    def evictions(self) -> int:
+        return 0
 
     def why_not(self, fault: Fault) -> str | None:
         """The reason why this fault cannot be played, or None if it can."""
@@ -136,6 +144,8 @@ class OwnRedis(Cache):
     def prepare(self, scope: ProcessScope) -> Dial:
         self._heal().flushall()
         self._client.script_flush()
+        self._client.config_set(*chain(*_ROOMY.items()))
+        self._client.config_resetstat()
         return partial(dial, self.url)
 
     def urls(self) -> list[str]:
@@ -143,6 +153,16 @@ class OwnRedis(Cache):
 
     def size(self) -> tuple[int, int]:
         return measure(self._heal(), list(set(self._client.scan_iter(count=1000))))
+
+    def limit(self, maxmemory: int, policy: str) -> None:
+        """On top of what Redis needs for itself, once it has shrunk the buffers of the idle connections."""
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline and sum(int(c["tot-mem"]) > 8_192 for c in self._client.client_list()) > 1:
+            time.sleep(0.2)
+        self._client.config_set("maxmemory-policy", policy, "maxmemory", self._client.info()["used_memory"] + maxmemory)
+
+    def evictions(self) -> int:
+        return int(self._heal().info()["evicted_keys"])
 
     def why_not(self, fault: Fault) -> str | None:
         if isinstance(fault, RedisRefuses | RedisHangs) and fault.worker is not None:

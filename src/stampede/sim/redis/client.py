@@ -15,6 +15,7 @@ from redis.client import EMPTY_RESPONSE, NEVER_DECODE
 
 from ...service.client import pool_options
 from ...trace import Command, command_name
+from ..loop import settle
 from .connection import REFUSED, TIMED_OUT, Connection, encode
 from .link import Link
 
@@ -84,7 +85,7 @@ class Redis(redis.asyncio.Redis):
         reply: Reply = asyncio.Future(loop=loop)
         out, back = link.legs()
         command = link.record(name, key, payload)
-        loop.at(loop.now + out, self._arrive, command, payload, reply, back, sender)
+        loop.push((loop.now + out, loop.serial(), (self._arrive, (command, payload, reply, back, sender), None)))
         if link.timeout is not None and out + back > link.timeout:
             self._time_out(command, reply)
         answer = await reply
@@ -100,26 +101,35 @@ class Redis(redis.asyncio.Redis):
         answer = parse(answer, **options)
         return await answer if type(answer) is CoroutineType else answer
 
-    def _arrive(self, command: Command, payload: Any, reply: Reply, back: float, sender: Any) -> None:
-        """The command takes effect now, whether or not its sender is still there for the reply."""
+    def _arrive(
+        self, command: Command, payload: Any, reply: Reply, back: float, sender: Any, queued: bool = False
+    ) -> None:
+        """The command takes effect in its turn, whether or not its sender is still there for the reply."""
         link = self._link
+        loop, server = link.loop, link.server
         if link.refusing:
             answer: Any = exceptions.ConnectionError(REFUSED)
+            server.dropped.add(id(command))
         elif link.hanging:
             self._time_out(command, reply)
             return link.hold(partial(self._arrive, command, payload, reply, back, sender))
+        elif server.command_time and not queued:
+            turn = server.turn(1)
+            if link.timeout is not None and turn + back > command.sent + link.timeout:
+                self._time_out(command, reply)
+            return loop.at(turn, self._arrive, command, payload, reply, back, sender, True)
         else:
-            link.server.sender = sender
-            answer = link.server.get(payload) if type(payload) is bytes else link.server.execute(payload)
+            server.sender = sender
+            answer = server.get(payload) if type(payload) is bytes else server.execute(payload)
             link.ran(command, answer)
-        link.loop.at(link.loop.now + back, _settle, reply, answer)
+        loop.push((loop.now + back, loop.serial(), (settle, (reply, answer), None)))
 
     def _time_out(self, command: Command, reply: Reply) -> None:
         """A timer is set only for a command that is running late."""
         link = self._link
         if link.timeout is not None:
             deadline = max(link.loop.now, command.sent + link.timeout)
-            link.loop.at(deadline, _settle, reply, exceptions.TimeoutError(TIMED_OUT))
+            link.loop.at(deadline, settle, reply, exceptions.TimeoutError(TIMED_OUT))
 
 
 def _plain_set(args: tuple[Any, ...]) -> tuple[str, list[bytes]] | None:
@@ -130,8 +140,3 @@ def _plain_set(args: tuple[Any, ...]) -> tuple[str, list[bytes]] | None:
         case (_, key, value, b"NX", b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int:
             return "SET NX", [b"SET", key.encode(), value.encode(), b"NX", unit, b"%d" % ttl]
     return None
-
-
-def _settle(reply: Reply, answer: Any) -> None:
-    if not reply.done():
-        reply.set_result(answer)

@@ -20,6 +20,8 @@ TIMED_OUT = "Timeout reading from Redis."
 CLOSED = "Connection closed by server."
 _CLOSED = object()
 
+Sent = tuple[list[tuple[Fields, Command]], float, asyncio.Task[Any] | None]  # with the time back, and the sender
+
 
 def encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
     """A command as Redis would read it off the wire: plain bytes, which a later change to a buffer cannot reach."""
@@ -46,7 +48,8 @@ class Wire:
         self.reader: asyncio.Future[None] | None = None
         self._link, self._loop = link, link.loop
         self._session: Session | None = Session(link.server, self._reply, db, protocol)
-        self._outbound: deque[tuple[list[tuple[Fields, Command]], float, asyncio.Task[Any] | None] | None] = deque()
+        self._outbound: deque[Sent | None] = deque()  # None is the closing
+        self._queued = 0  # have arrived, and wait for a busy Redis
         self._inbound: deque[list[Any]] = deque()
         self._replies: list[Any] | None = None  # collects them while a batch of commands runs
         link.wires[self] = None
@@ -61,7 +64,7 @@ class Wire:
 
     def close(self) -> None:
         """What was sent before still runs."""
-        if self._outbound:
+        if self._outbound or self._queued:
             self._outbound.append(None)
             self._loop.at(self._loop.now + self._link.legs()[0], self._arrive)
         else:
@@ -70,7 +73,15 @@ class Wire:
     def _arrive(self) -> None:
         if self._link.hanging:
             return self._link.hold(self._arrive)
-        sent = self._outbound.popleft()
+        sent, server = self._outbound.popleft(), self._link.server
+        self._queued += 1
+        if server.command_time:
+            self._loop.at(server.turn(len(sent[0]) if sent else 1), self._run, sent)
+        else:
+            self._run(sent)
+
+    def _run(self, sent: Sent | None) -> None:
+        self._queued -= 1
         if sent is None:
             return self.cut()
         batch, back, self._link.server.sender = sent
@@ -81,6 +92,8 @@ class Wire:
                 before = len(replies)
                 self._session.run(fields)
                 self._link.ran(command, replies[-1] if len(replies) > before else None)
+            else:
+                self._link.server.dropped.add(id(command))
         self._replies = None
         self._send_back(replies, back)
 

@@ -1,6 +1,5 @@
 """What Redis 7.0 can do and the simulator cannot. A gap halts the run, since an error reply could be caught."""
 
-import asyncio
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from fakeredis import FakeServer
 from fakeredis._helpers import SimpleError
 
 from ...service import tracebacks
+from .. import threads
 
 Refuse = Callable[[str], NoReturn]
 
@@ -78,6 +78,13 @@ def check(fields: list[bytes], fake: FakeServer, refuse: Refuse) -> None:
             refuse(f"Lua's {library[1].decode()}")
 
 
+def under_maxmemory(name: str, args: list[bytes]) -> bool:
+    """Whether a command is a gap under a memory limit, which is kept for database 0 only and is no setting."""
+    if name.startswith("config"):
+        return any(arg.lower().startswith(b"maxmemory") for arg in args)
+    return name in ("copy", "move", "swapdb") or name == "select" and args != [b"0"]
+
+
 def _text(words: list[bytes]) -> str:
     return b" ".join(words).decode(errors="replace")
 
@@ -100,7 +107,7 @@ def lines_of(task: Any) -> list[tracebacks.Place]:
 
 def _waiting_for(task: Any) -> Iterator[Any]:
     released = [arg for callback, _ in task._callbacks or () for arg in getattr(callback, "args", ())]
-    for other in asyncio.all_tasks():
+    for other in threads.run.tasks() if threads.run else ():
         waiter = other._fut_waiter  # type: ignore[attr-defined]
         if waiter is task or waiter in released or task in getattr(waiter, "_children", ()):
             yield other

@@ -98,6 +98,9 @@ class KeyspaceEvents:
             if "E" in self._flags:
                 self._fake.publish(b"__keyevent@%d__:%s" % (index, event.encode()), key)
 
+    def evicted(self, key: bytes) -> None:
+        self._publish(0, "e", "evicted", key)
+
     def _from_fakeredis(self, index: int, event: bytes, key: bytes) -> None:
         if event == b"expired":
             self._publish(index, "x", "expired", key)

@@ -63,8 +63,9 @@ class Link:
         return command
 
     def ran(self, command: Command, reply: object) -> None:
-        command.ran, command.found = self.loop.now, type(reply) is bytes or was_found(reply)
-        self._scheduler.observe(CommandRuns, self.worker, command.request)
+        command.ran, command.found = self.loop.now, reply is not None and (type(reply) is bytes or was_found(reply))
+        if self._scheduler.observes:
+            self._scheduler.observe(CommandRuns, self.worker, command.request)
 
     def hold(self, action: Callable[[], None]) -> None:
         """Put off what reached a hanging Redis until it wakes."""

@@ -12,9 +12,11 @@ from fakeredis._core import Item
 from fakeredis._helpers import OK, SimpleError
 
 from ...errors import ServiceError, Unplayable
+from ...scenario import Scenario
 from ...service import tracebacks
 from ..loop import Loop
 from . import gaps
+from .eviction import Memory, payload
 from .keyspace import KeyspaceEvents
 from .lua import Lua
 from .rejections import UNBLOCKED
@@ -24,7 +26,7 @@ _TTL = re.compile(rb"[1-9]\d{0,8}")
 
 
 class Server:
-    def __init__(self, loop: Loop, halt: Callable[[ServiceError], None]) -> None:
+    def __init__(self, loop: Loop, scenario: Scenario, halt: Callable[[ServiceError], None]) -> None:
         """`halt` ends the run."""
         self.loop, self._halt = loop, halt
         self.fake = FakeServer(version=(7,))
@@ -32,7 +34,17 @@ class Server:
         self.blocked: dict[Session, None] = {}  # longest wait first
         self.sender: asyncio.Task[Any] | None = None  # of the command that is running
         self.errors: list[str] = []  # of the RedisErrors faults that hold now
+        self.dropped: set[int] = set()  # the `id` of each command that never got here
+        self.command_time = 1 / scenario.redis_rate if scenario.redis_rate else 0.0
         self._db = self.fake.dbs[0]
+        self._busy_until = 0.0
+        self.memory: Memory | None = None
+        self._full = False
+        if scenario.maxmemory:
+            limit, policy = int(scenario.maxmemory), scenario.maxmemory_policy
+            self.memory = memory = Memory(limit, policy, self._db, scenario.random("eviction"), self.events.evicted)
+            expired: Any = self._db._on_expired
+            self._db._on_expired = lambda key: memory.update(key, 0) or expired(key)  # type: ignore[func-returns-value]
         self._changed = False
         self._session = Session(self, lambda reply: None)
 
@@ -40,8 +52,27 @@ class Server:
     def lua(self) -> Lua:
         return Lua(self.refuse)
 
+    @property
+    def evictions(self) -> int:
+        return self.memory.evictions if self.memory else 0
+
+    def turn(self, commands: int) -> float:
+        """When commands that arrive now have run, behind all that came before them."""
+        now = self.loop.elapsed()
+        self._busy_until = max(now, self._busy_until) + commands * self.command_time
+        return self.loop.now + self._busy_until - now
+
+    def make_room(self) -> None:
+        """Call before each command if there is a memory limit. A Redis that stays over it answers as under OOM."""
+        assert self.memory
+        if self._full != (full := not self.memory.make_room(self.loop.wall_time())):
+            (self.errors.append if full else self.errors.remove)("OOM")
+            self._full = full
+
     def execute(self, fields: Fields) -> Any:
         """The reply to a command that needs no connection of its own. An error is returned, not raised."""
+        if self.memory:
+            self.make_room()
         reply = self.short_path(fields[0].lower(), fields[1:])
         if reply is DISPATCH:
             return self._session.answer(fields)
@@ -49,6 +80,8 @@ class Server:
 
     def get(self, key: bytes) -> Any:
         """`execute` for a GET, which is most of all traffic."""
+        if self.memory:
+            self.make_room()
         reply = DISPATCH if self.errors else self._read(key)
         return self._session.answer([b"GET", key]) if reply is DISPATCH else reply
 
@@ -72,6 +105,8 @@ class Server:
                 return 0
             self._db._mark_watchers(args[0])
             del self._db._dict[args[0]]
+            if self.memory:
+                self.memory.update(args[0], 0)
             return 1
         return DISPATCH
 
@@ -81,6 +116,8 @@ class Server:
         if item is None:
             return None
         if type(item.value) is bytes and (item.expireat is None or item.expireat >= self.loop.wall_time()):
+            if self.memory:
+                self.memory.touch(key, self.loop.wall_time())
             return item.value
         return DISPATCH
 
@@ -89,6 +126,8 @@ class Server:
         item.expireat = self.loop.wall_time() + int(ttl) / (1 if unit == b"EX" else 1000)
         self._db._mark_watchers(key)
         self._db[key] = item
+        if self.memory:
+            self.memory.update(key, self.loop.wall_time())
         return OK
 
     def note_change(self) -> None:
@@ -104,7 +143,7 @@ class Server:
     def flush(self) -> None:
         """The keys are lost whatever Redis would say to a client's FLUSHALL."""
         errors, self.errors = self.errors, []
-        self.execute([b"FLUSHALL"])
+        self._session.answer([b"FLUSHALL"])
         self.errors = errors
 
     def begin_errors(self, error: str) -> None:
@@ -126,18 +165,13 @@ class Server:
         self._halt(Unplayable(gaps.message(feature) + tracebacks.lines(gaps.lines_of(self.sender))))
         raise SimpleError(f"ERR {feature} is not simulated")
 
+    def remove_expired(self) -> None:
+        """Frees the keys that nobody asks for again. With events on, their own sweep does that in its time."""
+        if not self.events.on:
+            self.fake.remove_expired_keys()
+
     def size(self) -> tuple[int, int]:
         """The number of keys, and the bytes in their names and values."""
         self.fake.remove_expired_keys()
         items = self._db._dict
-        return len(items), sum(len(key) + _bytes(item.value) for key, item in items.items())
-
-
-def _bytes(value: Any) -> int:
-    if isinstance(value, bytes | bytearray):
-        return len(value)
-    if hasattr(value, "items"):
-        return sum(_bytes(key) + _bytes(part) for key, part in value.items())
-    if hasattr(value, "__iter__"):
-        return sum(map(_bytes, value))
-    return 8 if isinstance(value, int | float) else 0
+        return len(items), sum(len(key) + payload(item.value) for key, item in items.items())

@@ -51,6 +51,8 @@ class Session(FakeSocket):
         if self._host.blocked and self in self._host.blocked:
             self._backlog.append(fields)
         else:
+            if self._host.memory:
+                self._host.make_room()
             self._process_command(fields)
             self._host.wake()
 
@@ -81,6 +83,8 @@ class Session(FakeSocket):
 
     def _look_up(self, fields: Fields) -> tuple[Any, Signature, Fields]:
         name, args = extract_command(fields)
+        if self._host.memory and gaps.under_maxmemory(name, args):
+            self._host.refuse(f"{name.upper()} in a scenario with maxmemory")
         if name in gaps.CHECKED or name not in SUPPORTED_COMMANDS:
             gaps.check(fields, self._server, self._host.refuse)
         if name == "blmove":
@@ -154,6 +158,12 @@ class Session(FakeSocket):
 
     def _keyspace_notifications(self, command_items: list[CommandItem], event: bytes) -> None:
         """fakeredis would publish whatever the configuration, and under the command's name."""
+        if memory := self._host.memory:
+            if event in (b"flushall", b"flushdb"):
+                memory.forget_all()
+            for item in command_items:
+                changed = item.is_modified or item._expireat_modified
+                (memory.update if changed else memory.touch)(item.key, self._db.time)
         if self._host.events.on:
             self._written = [item.key for item in command_items if item.is_modified]
 

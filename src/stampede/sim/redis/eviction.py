@@ -1,0 +1,97 @@
+"""`maxmemory`: what the keys take up, and which of them Redis 7.0 gives up for room.
+
+Redis does not keep its keys in order of use. It samples five, keeps the sixteen idlest that it has seen, and evicts the
+idlest of those. Its clock for that ticks once a second, so under heavy churn even a key that was just used can go.
+"""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from fakeredis._core import Database
+
+SAMPLES, CANDIDATES = 5, 16
+_ENTRY = 32 + 12  # of a hash table, with its share of the buckets
+
+
+def payload(value: Any, per_element: int = 0) -> int:
+    """The bytes in a value."""
+    if isinstance(value, bytes | bytearray):
+        return len(value) + per_element
+    if hasattr(value, "items"):
+        return sum(payload(key, per_element) + payload(part) for key, part in value.items())
+    if hasattr(value, "__iter__"):
+        return sum(payload(part, per_element) for part in value)
+    return 8 if isinstance(value, int | float) else 0
+
+
+def _allocated(size: int) -> int:
+    """jemalloc has four sizes between two powers of two."""
+    step = 8 if size <= 8 else max(16, 1 << (size - 1).bit_length() - 3)
+    return -(-size // step) * step
+
+
+def _string(length: int) -> int:
+    return _allocated(length + (2 if length < 32 else 4 if length < 256 else 6 if length < 65_536 else 10))
+
+
+def footprint(key: bytes, item: Any) -> int:
+    """What a key adds to Redis's `used_memory`. For anything but a string it is a rough guess."""
+    if isinstance(value := item.value, bytes | bytearray):
+        size = _allocated(len(value) + 20) if len(value) <= 44 else 16 + _string(len(value))
+    else:
+        size = 16 + _allocated(payload(value, per_element=8) + 8)
+    return size + _string(len(key)) + _ENTRY * (1 if item.expireat is None else 2)
+
+
+class Memory:
+    def __init__(self, limit: int, policy: str, db: Database, rng: Random, evicted: Callable[[bytes], None]) -> None:
+        self.evictions = 0
+        self._limit, self._policy, self._db, self._rng, self._evicted = limit, policy, db, rng, evicted
+        self._used = 0
+        self._sizes: dict[bytes, int] = {}
+        self._last_used: dict[bytes, int] = {}  # the second
+        self._evictable: list[bytes] = []
+        self._places: dict[bytes, int] = {}  # in `_evictable`
+        self._candidates: dict[bytes, int] = {}  # with the second of their last use, as it was when they were sampled
+
+    def touch(self, key: bytes, now: float) -> None:
+        if key in self._last_used:
+            self._last_used[key] = int(now)
+
+    def update(self, key: bytes, now: float) -> None:
+        """The key was written, deleted or has expired."""
+        self._used -= self._sizes.pop(key, 0)
+        self._last_used.pop(key, None)
+        if (place := self._places.pop(key, None)) is not None and (last := self._evictable.pop()) != key:
+            self._evictable[place], self._places[last] = last, place
+        if item := self._db._dict.get(key):
+            self._sizes[key], self._last_used[key] = footprint(key, item), int(now)
+            self._used += self._sizes[key]
+            if self._policy == "allkeys-lru" or self._policy == "volatile-lru" and item.expireat is not None:
+                self._places[key] = len(self._evictable)
+                self._evictable.append(key)
+
+    def forget_all(self) -> None:
+        for key in list(self._sizes):
+            self.update(key, 0)
+
+    def make_room(self, now: float) -> bool:
+        """Redis does this before each command. False if it is still over its limit."""
+        if self._used > self._limit:
+            self._db.time = now
+            self._db.remove_expired()
+            while self._used > self._limit and self._evictable:
+                self._db._mark_watchers(key := self._idlest())
+                del self._db._dict[key]
+                self.update(key, now)
+                self.evictions += 1
+                self._evicted(key)
+        return self._used <= self._limit
+
+    def _idlest(self) -> bytes:
+        sampled = {key: self._last_used[key] for key in self._rng.choices(self._evictable, k=SAMPLES)}
+        known = {key: second for key, second in self._candidates.items() if key in self._places} | sampled
+        idlest, *others = sorted(known, key=known.__getitem__)[:CANDIDATES]
+        self._candidates = {key: known[key] for key in others}
+        return idlest
