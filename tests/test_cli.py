@@ -135,9 +135,9 @@ def test_start_names_a_folder_that_it_cannot_use(tmp_path):
 
 def test_a_changed_number_in_a_notebook_fails_validation(tmp_path):
     notebook = nbformat.read(ROOT / course.FIRST_LESSON, 4)
-    notebook.cells = [cell for cell in notebook.cells if cell.cell_type == "code"][:2]
-    table = notebook.cells[1].outputs[-1]
+    notebook.cells = [cell for cell in notebook.cells if cell.cell_type == "code"][:3]
+    table = notebook.cells[2].outputs[-1]
     table.text = table.text.replace("1", "7", 1)
     nbformat.write(notebook, tmp_path / "changed.ipynb")
     command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "-n0", tmp_path / "changed.ipynb"]
-    assert b"1 failed, 1 passed" in subprocess.run(command, capture_output=True).stdout
+    assert b"1 failed, 2 passed" in subprocess.run(command, capture_output=True).stdout

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import accumulate
 
 from . import sim
 from .errors import StampedeError, require_number
@@ -50,12 +51,13 @@ def watch_failure(still: Timeline, suspects: Sequence[Request]) -> Player:
     """The player of a failed check, open at the moment when the promise breaks.
 
     The last of `suspects` broke it. Where several got the same bad answer, the check's message names the first.
+    With no suspects, it shows what the workers did by themselves, and opens at their busiest.
     """
     trace, culprit = still.trace, suspects[-1] if suspects else None
     if culprit and (culprit.outcome in ("wrong", "timed out") or culprit.stale):
         culprit = next(r for r in suspects if (r.outcome, bool(r.stale)) == (culprit.outcome, bool(culprit.stale)))
-    requests = trace.requests if len(trace.requests) <= MAX_LANES // 2 else still.requests
-    lane, kinds, time = "", {"end", "bad end"}, trace.end
+    requests = trace.requests if culprit and len(trace.requests) <= MAX_LANES // 2 else still.requests
+    lane, kinds, time = "", {"end", "bad end"}, trace.start
     if culprit:
         lane, time = lane_of(culprit.number, culprit.worker), culprit.ended
         loads = [query for query in trace.queries if query.product == culprit.product and query.started is not None]
@@ -64,11 +66,15 @@ def watch_failure(still: Timeline, suspects: Sequence[Request]) -> Player:
             kinds, time = {"query"}, again[-1] or 0
 
     def opening(steps: Sequence[Step]) -> int:
+        if not culprit:
+            running = list(accumulate({"query": 1, "query ends": -1}.get(step.kind, 0) for step in steps))
+            return running.index(max(running)) if any(running) else len(steps) - 1
         own = [n for n, step in enumerate(steps) if step.kind in kinds and step.lane.removesuffix("'s task") == lane]
         return own[-1] if own else len(steps) - 1
 
     record = partial(_record, trace, _selection(trace, requests, time))
-    return StepPlayer(still, requests, record, opening, flagged=culprit is not None)
+    shows = culprit is not None and (culprit.outcome != "ok" or culprit.stale > 0 or "query" in kinds)
+    return StepPlayer(still, requests, record, opening, flagged=shows)
 
 
 def _selection(trace: Trace, requests: Sequence[Request], focus: float | None) -> Selection:

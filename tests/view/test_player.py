@@ -1,5 +1,6 @@
 """The player's data, and its script on a page of its own. tests/test_browser.py has it in JupyterLab."""
 
+import asyncio
 import json
 import re
 from dataclasses import replace
@@ -102,6 +103,15 @@ def test_a_failed_check_opens_where_it_went_wrong():
     spare = failure(Locked, "mutex", "own-lock")
     assert "already under way" in spare.sentence
     assert ["db.fetch" in position.lines[-1].code for position in spare.positions] == [True, True]
+
+
+def test_a_failure_in_start_opens_at_the_workers_busiest():
+    class Floods(Plain):
+        async def start(self):
+            await asyncio.gather(*map(self.load, await self.db.ids()))
+
+    busiest = failure(Floods, "prewarm", "gentle")
+    assert busiest.time < 0 and "db.fetch" in {p.lane: p.lines[-1].code for p in busiest.positions}[busiest.lane]
 
 
 @pytest.mark.parametrize(

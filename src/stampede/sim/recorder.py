@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from ..run.threads import CALLER, REQUEST
@@ -27,7 +27,7 @@ from .simulation import Simulation
 from .source import Sources
 
 MOST_STEPS = 8_000  # before they are folded; at most half of them come after the selection's focus
-MOST_TASKS = 100  # whose lines a step has
+MOST_TASKS = 50  # of the oldest, and of the newest, whose lines a step has
 _BLOCKING = ("BL", "BR", "BZ", "XREAD", "WAIT")
 
 
@@ -119,7 +119,7 @@ class Recorder:
         self, kind: str, lane: str, sentence: str, command: str = "", reply: str = "", at: float | None = None
     ) -> Step:
         time, (keys, more_keys) = self._now if at is None else at, self._keys.shown()
-        tasks = islice(self._tasks.values(), MOST_TASKS)
+        tasks = chain(islice(self._tasks.values(), MOST_TASKS), islice(reversed(self._tasks.values()), MOST_TASKS))
         positions = tuple(dict.fromkeys(task.position for task in tasks if task.position.lines))
         rows = tuple(map(self._row, self._selection.products))
         held = tuple(dict.fromkeys(incident.label for incident in self._incidents))
