@@ -13,6 +13,7 @@ MAY_IMPORT = {
     "sim": set(),
     "live": set(),
     "view": set(),
+    "export": set(),
     "play": {"sim", "live"},
     "comparing": {"live", "play", "view"},
     "watching": {"sim", "view"},
@@ -21,7 +22,7 @@ MAY_IMPORT = {
     "grading": {"sim", "checking", "exercises"},
     "board": {"live", "play", "view", "exercises", "grading"},
     "bugs": {"play", "view", "checking"},
-    "cli": {"sim", "live", "play", "view", "checking", "exercises", "grading", "board"},
+    "cli": {"sim", "live", "play", "view", "checking", "exercises", "grading", "board", "export"},
 }
 FILES = [path for path in sorted(SOURCE.glob("stampede/**/*.py")) if not path.match("stampede/__*__.py")]
 

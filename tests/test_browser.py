@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 import nbformat
 import psutil
 import pytest
-from browser import browser_page
-from lesson import ROOT
+from browser import browser_page, step_through_the_stolen_lock
+from lesson import ROOT, run_lesson
 from playwright.sync_api import expect
 
 from stampede import course
@@ -231,6 +231,31 @@ def test_the_last_chart_is_there_after_a_restart_of_the_kernel_or_the_server_and
     expect_saved_chart(page, 2)
     lab.choose("Run", "Run All Cells")
     expect_live_chart(page, 1)
+
+
+def test_lesson_02_fits_a_projector_and_its_player_works_again_after_a_save_and_a_restart(lab):
+    page, name, robbed = lab.page, "notebooks/02-mutex.ipynb", run_lesson("02-mutex").robbed
+    lab.open(name)
+    lab.choose("Run", "Run All Cells")
+    expect(page.get_by_text("Mutex      20 queries")).to_be_visible()
+    step_through_the_stolen_lock(page, robbed)
+
+    usual = page.viewport_size
+    page.set_viewport_size({"width": 1280, "height": 720})
+    panel = page.locator(".stampede-explorer").first
+    expect(panel.locator("img")).to_have_js_property("naturalWidth", 900)
+    assert panel.bounding_box()["height"] <= page.locator(".jp-WindowedPanel-outer").bounding_box()["height"] < 600
+    page.set_viewport_size(usual)
+
+    lab.save()
+    lab.restart_server()
+    lab.open(name)
+    step_through_the_stolen_lock(page, robbed)
+
+    shutil.copy(course.source() / name, lab.folder / "notebooks/untrusted.ipynb")
+    lab.open("notebooks/untrusted.ipynb")
+    expect(page.get_by_role("img", name="Request 0 frees request 1's lock")).to_have_js_property("naturalWidth", 900)
+    expect(page.locator(".player")).to_have_count(0)
 
 
 def test_reset_loses_no_edit_of_an_open_lab(lab):

@@ -10,6 +10,7 @@ from ..errors import StampedeError
 from .check import check, search
 from .compare import compare
 from .doctor import doctor
+from .export import export
 from .grade import grade
 from .hint import hint
 from .progress import progress
@@ -39,5 +40,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (start, run, check, search, hint, progress, reset, grade, compare, serve, doctor):
+for command in (start, run, check, search, hint, progress, reset, grade, compare, serve, export, doctor):
     main.add_command(command)
