@@ -116,7 +116,8 @@ class Run:
 
     def _plan_arrival(self) -> None:
         if arrival := next(self._arrivals, None):
-            self._clock.at(arrival[0], self._arrive, *arrival)
+            time, product, worker = arrival
+            self._clock.at(time, self._arrive, time, product, worker)
         else:
             self._clock.at(max(self.scenario.seconds, self.now), self._end_phases)
 

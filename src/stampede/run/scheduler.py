@@ -92,7 +92,7 @@ class FaultScheduler:
         query.started = self._run.now
         if self.observes and query.product is not None:
             self.observe(QueryStarts, query.worker, query.request)
-        for incident in list(self._database_faults):
+        for incident in self._database_faults[:]:
             fault = incident.fault
             if isinstance(fault, SlowDatabase):
                 takes = fault.query_time

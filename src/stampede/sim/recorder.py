@@ -87,6 +87,8 @@ class Recorder:
         self._loop.observer = self._after_step
         self._keys = WatchedKeys(self.links[0].server, self._loop.wall_time() - selection.launched)
         self._keys.watch(selection.keys)
+        if memory := self.links[0].server.memory:
+            memory.listeners.append(self._evicted)
         self._sources = Sources()
         self._usual = LONGEST * scenario.round_trip  # the most that a healthy link takes
         self._followed = set(selection.requests)
@@ -196,6 +198,12 @@ class Recorder:
             self._add(
                 "meanwhile", "", f"Meanwhile, {told[0].lower()}{told[1:]}", display.command(sent.fields), sent.reply
             )
+
+    def _evicted(self, key: bytes) -> None:
+        holder = self._keys.writer(key)
+        if self._keys.refresh("", [key]) and self._within:
+            whose = f", which {holder} set," if holder else ""
+            self._add("expiry", "", f"Redis is over its memory limit, and evicts {as_text(key)}{whose} to make room.")
 
     def _expire_keys(self) -> None:
         while expired := self._keys.take_expired(self._now):

@@ -8,9 +8,10 @@ import sys
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import Context
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import ServiceError
 from ..run.core import Run
@@ -58,7 +59,8 @@ def _virtual(monitor: RunMonitor, seed: bytes) -> Iterator[None]:
         threads.run, activity.steps, activity.sample = None, lambda: None, lambda: None
 
 
-class Process(NamedTuple):
+@dataclass(slots=True)
+class Process:
     worker: Worker
     machine: Machine
     context: Context  # each of its tasks starts with a copy
@@ -174,9 +176,9 @@ class Simulation:
     # The back end.
 
     def send(self, request: Request) -> None:
-        worker, _, context = self._current[request.worker]
-        call = worker.get(request.number, request.product)
-        worker.tasks[request.number] = asyncio.Task(call, loop=self._loop, context=context.copy())
+        process, number = self._current[request.worker], request.number
+        call = process.worker.get(number, request.product)
+        process.worker.tasks[number] = asyncio.Task(call, loop=self._loop, context=process.context.copy())
 
     def notify(self, worker: int, call: Call, product: int) -> None:
         job, context = self._current[worker].worker.on_change(call, product), self._current[worker].context.copy()
@@ -227,7 +229,10 @@ class Simulation:
         elif isinstance(incident.fault, faults.RedisErrors):
             self._server.begin_errors(incident.fault.error)
         elif isinstance(incident.fault, faults.Measure):
-            held = (memory.references(*self._current[worker][:2], self._loop) for worker in self.run.living)
+            held = (
+                memory.references(p.worker, p.machine, self._loop)
+                for p in map(self._current.__getitem__, self.run.living)
+            )
             self.run.sizes.append(Size(self.run.now, sum(held), self._server.size()[0]))
         else:
             for link in self._links_of(incident):

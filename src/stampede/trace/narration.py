@@ -93,7 +93,7 @@ def runs(who: str, command: Command, key: str, changes: Changes | None = None, h
         case _ if command.name == "PUBLISH":
             told = f"publishes a message on {key}{', and nobody is listening' * (not command.found)}"
         case _:
-            told = f"runs {command.name} {key}".rstrip()
+            told = f"runs {command.name.removesuffix(f' {key}')} {key}".rstrip()  # the key may be a subcommand
     return _sentence(f"{who} {told}")
 
 

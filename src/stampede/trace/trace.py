@@ -2,14 +2,14 @@
 
 import math
 from array import array
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from heapq import merge
 from itertools import compress, islice
-from operator import sub
+from operator import attrgetter, sub
 from typing import Any, Self
 
 from ..scenario import Scenario
@@ -49,10 +49,7 @@ class Trace:
         def part(records: Any, began: str) -> Any:
             if isinstance(records, Table):
                 return records.between(began, start, end)
-            times = list(column(records, began))
-            if not times or max(times) < start or min(times) >= end:
-                return []
-            return list(compress(records, [start <= time < end for time in times]))
+            return list(compress(records, [start <= time < end for time in map(attrgetter(began), records)]))
 
         tables = {name: part(getattr(self, name), began) for name, began in BEGAN.items()}
         incidents = [i for i in self.incidents if i.start < end and i.end >= start]
@@ -60,8 +57,11 @@ class Trace:
 
     def opened(self) -> Self:
         """A whole run with everything before the scenario's opening moved to `setup`."""
-        opening = self.scenario.opening
-        return replace(self.between(opening), _setup=self.between(end=opening))
+        opening, bare = self.scenario.opening, replace(self, **dict.fromkeys(BEGAN, ()))  # type: ignore[arg-type]
+        tables = {name: getattr(self, name) for name in BEGAN}  # each in order of time
+        cuts = {name: bisect_left(tables[name], opening, key=attrgetter(began)) for name, began in BEGAN.items()}
+        setup = replace(bare.between(end=opening), **{name: tables[name][:cut] for name, cut in cuts.items()})
+        return replace(bare.between(opening), _setup=setup, **{name: tables[name][cut:] for name, cut in cuts.items()})
 
     @property
     def setup(self) -> "Trace":

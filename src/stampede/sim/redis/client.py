@@ -72,7 +72,8 @@ class Redis(redis.asyncio.Redis):
         if args[0] == "GET" and len(args) == 2 and type(key) is str:
             name, payload, sender = "GET", key.encode(), None
         elif args[0] == "SET" and type(key) is str and (plain := _plain_set(args)):
-            (name, payload), sender = plain, asyncio.current_task(link.loop)
+            name, payload = plain
+            sender = None  # which is needed only to name the line of a gap
         else:
             name, payload = command_name(args), encode(args, self._encoder, link)
             if (word := name.partition(" ")[0]) in _NEED_A_CONNECTION:
@@ -94,7 +95,7 @@ class Redis(redis.asyncio.Redis):
                 return options[EMPTY_RESPONSE]
             raise answer
         parsers: Any = self.response_callbacks  # a dict whose own `get` is written in Python, and slow
-        if (parse := dict.get(parsers, args[0].upper())) is None:
+        if (parse := dict.get(parsers, name if name == "GET" else args[0].upper())) is None:
             return answer
         for internal in ("keys", EMPTY_RESPONSE, NEVER_DECODE) if options else ():
             options.pop(internal, None)
@@ -120,7 +121,10 @@ class Redis(redis.asyncio.Redis):
             return loop.at(turn, self._arrive, command, payload, reply, back, sender, True)
         else:
             server.sender = sender
-            answer = server.get(payload) if type(payload) is bytes else server.execute(payload)
+            if type(payload) is bytes:
+                answer = server.get(payload)
+            else:
+                answer = server.put(payload) if type(payload) is tuple else server.execute(payload)
             link.ran(command, answer)
         loop.push((loop.now + back, loop.serial(), (settle, (reply, answer), None)))
 
@@ -132,11 +136,13 @@ class Redis(redis.asyncio.Redis):
             link.loop.at(deadline, settle, reply, exceptions.TimeoutError(TIMED_OUT))
 
 
-def _plain_set(args: tuple[Any, ...]) -> tuple[str, list[bytes]] | None:
+def _plain_set(args: tuple[Any, ...]) -> tuple[str, tuple[bytes, ...]] | None:
     """`command_name` and `encode` for the commands that `Redis.set` sends, in a third of their time."""
     match args:
-        case (_, key, value, b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int:
-            return "SET", [b"SET", key.encode(), value.encode(), unit, b"%d" % ttl]
-        case (_, key, value, b"NX", b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int:
-            return "SET NX", [b"SET", key.encode(), value.encode(), b"NX", unit, b"%d" % ttl]
+        case (_, key, value, b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int and 0 < ttl < 10**9:
+            return "SET", (b"SET", key.encode(), value.encode(), unit, b"%d" % ttl)
+        case (_, key, value, b"NX", b"EX" | b"PX" as unit, ttl) if (
+            type(value) is str and type(ttl) is int and 0 < ttl < 10**9
+        ):
+            return "SET NX", (b"SET", key.encode(), value.encode(), b"NX", unit, b"%d" % ttl)
     return None

@@ -45,9 +45,10 @@ def footprint(key: bytes, item: Any) -> int:
 
 
 class Memory:
-    def __init__(self, limit: int, policy: str, db: Database, rng: Random, evicted: Callable[[bytes], None]) -> None:
+    def __init__(self, limit: int, policy: str, db: Database, rng: Random) -> None:
         self.evictions = 0
-        self._limit, self._policy, self._db, self._rng, self._evicted = limit, policy, db, rng, evicted
+        self.listeners: list[Callable[[bytes], None]] = []  # hear of each key that has been evicted
+        self._limit, self._policy, self._db, self._rng = limit, policy, db, rng
         self._used = 0
         self._sizes: dict[bytes, int] = {}
         self._last_used: dict[bytes, int] = {}  # the second
@@ -86,7 +87,8 @@ class Memory:
                 del self._db._dict[key]
                 self.update(key, now)
                 self.evictions += 1
-                self._evicted(key)
+                for listener in self.listeners:
+                    listener(key)
         return self._used <= self._limit
 
     def _idlest(self) -> bytes:

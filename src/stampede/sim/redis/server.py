@@ -42,7 +42,8 @@ class Server:
         self._full = False
         if scenario.maxmemory:
             limit, policy = int(scenario.maxmemory), scenario.maxmemory_policy
-            self.memory = memory = Memory(limit, policy, self._db, scenario.random("eviction"), self.events.evicted)
+            self.memory = memory = Memory(limit, policy, self._db, scenario.random("eviction"))
+            memory.listeners.append(self.events.evicted)
             expired: Any = self._db._on_expired
             self._db._on_expired = lambda key: memory.update(key, 0) or expired(key)  # type: ignore[func-returns-value]
         self._changed = False
@@ -85,6 +86,16 @@ class Server:
         reply = DISPATCH if self.errors else self._read(key)
         return self._session.answer([b"GET", key]) if reply is DISPATCH else reply
 
+    def put(self, fields: tuple[bytes, ...]) -> Any:
+        """`execute` for SET key value [NX] EX|PX ttl, whose fields the client has checked."""
+        old = self._read(fields[1]) if len(fields) == 6 else None
+        if old is DISPATCH or self.errors or self.blocked or self.memory or self.events.on:
+            return self.execute(list(fields))
+        if old is None:
+            self._store(fields[1], fields[2], fields[-2], fields[-1])
+            return b"OK"
+        return None
+
     def short_path(self, name: bytes, args: Fields) -> Any:
         """Run a plain GET, SET or DEL straight on the table of database 0. Anything else gives DISPATCH."""
         if self.errors:
@@ -124,7 +135,8 @@ class Server:
     def _store(self, key: bytes, value: bytes, unit: bytes, ttl: bytes) -> Any:
         item: Any = Item(value)
         item.expireat = self.loop.wall_time() + int(ttl) / (1 if unit == b"EX" else 1000)
-        self._db._mark_watchers(key)
+        if self._db._watches:
+            self._db._mark_watchers(key)
         self._db[key] = item
         if self.memory:
             self.memory.update(key, self.loop.wall_time())
