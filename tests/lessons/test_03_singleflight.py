@@ -127,3 +127,9 @@ def test_the_recording_shows_what_the_lesson_says():
 @pytest.mark.live
 def test_real_servers_show_what_the_lesson_says(lesson, servers):
     assert_live_claims(compare(lesson.contenders, lesson.sale, live=servers).traces)
+
+
+def test_the_waiters_polls_hold_up_a_hit_on_a_busy_redis(lesson):
+    assert lesson.lamp.latency > 0.02
+    calm = simulate(lesson.Singleflight, lesson.busy_redis)
+    assert all(request.latency < 0.005 for request in calm.requests if request.product == 2)

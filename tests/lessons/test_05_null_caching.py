@@ -77,3 +77,8 @@ def test_the_labs_two_races_need_both_halves_of_the_fix():
 
 def test_sliders(lesson):
     assert_sliders_work(lesson)
+
+
+def test_a_scrapers_nulls_evict_the_products(lesson):
+    plain, nulls = (sum(query.product <= 500 for query in trace.queries) for trace in lesson.polluted.values())
+    assert plain == 0 and nulls > 200

@@ -119,3 +119,7 @@ def test_each_of_the_labs_three_faults_beats_the_double_delete():
 
 def test_sliders(lesson):
     assert_sliders_work(lesson)
+
+
+def test_a_local_cache_relieves_a_busy_redis(lesson):
+    assert lesson.overloaded.p50_ms > 50 and simulate(lesson.TwoLevel, lesson.busy_redis).p99_ms < 60

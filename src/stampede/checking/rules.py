@@ -121,9 +121,10 @@ def own_copy(trace: Trace) -> Violation | None:
 
 
 def is_crowded(trace: Trace, request: Request) -> bool:
-    """Whether a limit or a breaker has a reason to refuse it: a query is under way, or several came just before."""
-    recent = before(trace, request.number)[-3:]
-    rush = len(recent) == 3 and recent[0].arrived > request.arrived - 0.25
+    """Whether a limit or a breaker has a reason to refuse it: a query is under way, or three others came with it."""
+    place = len(before(trace, request.number))
+    near = trace.requests[max(0, place - 3) : place + 4]
+    rush = sum(request.arrived - 0.25 < other.arrived <= request.ended for other in near) > 3
     others = [query for query in (*trace.queries, *trace.listings) if query.request != request.number]
     return rush or bool(overlapping(others, request.arrived - 0.05, request.ended))
 

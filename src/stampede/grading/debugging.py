@@ -17,6 +17,8 @@ TASKS = {
     "Debug: the double delete": "DeletesTwice",
     "Debug: the price that came back": "Forgiving",
     "The bug hunt": None,
+    "Debug: the lock that changes threads": "HandsOver",
+    "Debug: the memory that did not help": "ForAnHour",
     "Debug: the counter that clears itself": "Counted",
 }
 

@@ -1,0 +1,133 @@
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from answers import blocking, singleflight
+from stampede import Unavailable
+
+
+class Bulkhead(blocking.Singleflight):
+    """Right, with a future for each flight and the fewest permits that will do."""
+
+    size = 4
+
+    def __init__(self, redis, db):
+        super().__init__(redis, db)
+        self.permits = threading.Semaphore(self.size)
+
+    def join(self, product_id, load):
+        if not self.permits.acquire(blocking=False):
+            raise Unavailable
+        try:
+            return super().join(product_id, load)
+        finally:
+            self.permits.release()
+
+
+class LocksAndACount(blocking.CacheAside):
+    """Waiters take turns under a lock for each product, so after a failure each tries for itself."""
+
+    def __init__(self, redis, db):
+        super().__init__(redis, db)
+        self.waiting = []
+
+    def load(self, product_id):
+        with self.guard:
+            if len(self.waiting) == 7:
+                raise Unavailable
+            lock = dict(self.waiting).get(product_id) or threading.Lock()
+            self.waiting.append((product_id, lock))
+        try:
+            with lock:
+                return self.look(product_id) or super().load(product_id)
+        finally:
+            with self.guard:
+                self.waiting.remove((product_id, lock))
+
+
+class OnAnExecutor(Bulkhead):
+    size = 6
+
+    def start(self):
+        self.executor = ThreadPoolExecutor(8)
+
+    def fetch(self, product_id):
+        return self.executor.submit(self.db.fetch, product_id).result()
+
+
+class NoThreads(singleflight.Singleflight):
+    async def refill(self, product_id):
+        return await asyncio.wait_for(super().refill(product_id), 5)
+
+
+class NoSecondLook(Bulkhead):
+    def get(self, product_id):
+        return self.look(product_id) or self.join(product_id, self.load)
+
+
+class OnlyAPermit(Bulkhead):
+    def join(self, product_id, load):
+        return super().join(object(), lambda _: load(product_id))
+
+
+class TooFewPermits(Bulkhead):
+    size = 3
+
+
+class KeepsThePermitAfterAnError(Bulkhead):
+    def join(self, product_id, load):
+        if not self.permits.acquire(blocking=False):
+            raise Unavailable
+        product = blocking.Singleflight.join(self, product_id, load)
+        self.permits.release()
+        return product
+
+
+class APermitForEveryThread(Bulkhead):
+    size = 8
+
+
+class WaitsForAPermit(Bulkhead):
+    def join(self, product_id, load):
+        with self.permits:
+            return blocking.Singleflight.join(self, product_id, load)
+
+
+class WaitersPollSlowly(Bulkhead):
+    def join(self, product_id, load):
+        while product_id in self.flights:
+            time.sleep(1)
+        return super().join(product_id, load)
+
+
+class OneDictForAll(Bulkhead):
+    def get(self, product_id):
+        if product_id not in self.flights or (product := self.flights[product_id].result()) is None:
+            return super().get(product_id)
+        return product
+
+
+class ALockForEveryId(Bulkhead):
+    locks = {}
+
+    def load(self, product_id):
+        with self.locks.setdefault(product_id, threading.Lock()):
+            return super().load(product_id)
+
+
+RIGHT = [Bulkhead, LocksAndACount, OnAnExecutor]
+WRONG = [
+    ("blocking", NoThreads),
+    ("one-per-worker", NoSecondLook),
+    ("one-per-worker", OnlyAPermit),
+    ("shares", TooFewPermits),
+    ("shares", KeepsThePermitAfterAnError),
+    ("spare-threads", blocking.Singleflight),
+    ("spare-threads", APermitForEveryThread),
+    ("spare-threads", WaitsForAPermit),
+    ("wakes-waiters", WaitersPollSlowly),
+    ("own-copy", OneDictForAll),
+    ("no-growth", ALockForEveryId),
+]
+HARMLESS = {}
