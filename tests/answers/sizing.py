@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from redis.exceptions import LockError, OutOfMemoryError, RedisError
 
+from answers import mutex
 from stampede import Unavailable
 
 
@@ -131,6 +132,9 @@ class OnlyTheLockMayFail(Sized):
 
 RIGHT = [Sized, OnThreads]
 WRONG = [
+    ("one-query", mutex.NoSecondLook),
+    ("calm-waiters", mutex.Spins),
+    ("lets-go", mutex.NoReleaseOnError),
     ("lease", LeaseOfTheP99),
     ("lease", NoLock),
     ("quick", AsManyAsTheCourseHas),

@@ -94,6 +94,11 @@ class WaitsForAPermit(Bulkhead):
             return blocking.Singleflight.join(self, product_id, load)
 
 
+class RefusesHits(Bulkhead):
+    def get(self, product_id):
+        return self.join(product_id, lambda _: self.look(product_id) or self.load(product_id))
+
+
 class WaitersPollSlowly(Bulkhead):
     def join(self, product_id, load):
         while product_id in self.flights:
@@ -126,8 +131,13 @@ WRONG = [
     ("spare-threads", blocking.Singleflight),
     ("spare-threads", APermitForEveryThread),
     ("spare-threads", WaitsForAPermit),
+    ("spare-threads", RefusesHits),
     ("wakes-waiters", WaitersPollSlowly),
     ("own-copy", OneDictForAll),
     ("no-growth", ALockForEveryId),
 ]
-HARMLESS = {}
+HARMLESS = {
+    "ProductService.fly: drop `with self.guard:`": "It guards one `del`, which CPython does in one step.",
+    "ProductService.join: drop `with self.guard:`": "It guards one `setdefault`, which CPython does in one step.",
+    "ProductService.load: drop the condition of `if product is not None:`": "A stored null reads as a miss.",
+}

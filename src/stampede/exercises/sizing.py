@@ -13,6 +13,7 @@ from ..scenario.faults import SlowDatabase
 from ..scenario.phases import Burst, Poll, Silence, Traffic
 from ..trace import Trace
 from ..trace.problems import plural
+from . import mutex
 from ._basics import cached, fresh, heals, right
 from ._misses import PRODUCTS, misses
 
@@ -99,6 +100,7 @@ EXERCISE = Exercise(
         cached(),
         fresh(),
         heals(may_refuse=True),
+        *map(mutex.EXERCISE.promise, ("one-query", "calm-waiters", "lets-go")),
         Promise(
             "lease",
             f"With queries of {P50:g} s at the median and {P99:g} s at the p99, 99.9% of loads keep their lock.",

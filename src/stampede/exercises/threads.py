@@ -43,7 +43,7 @@ def blocks(trial: Trial) -> None:
 
 
 def spare_threads(trace: Trace) -> Violation | None:
-    slow = (request for request in trace.requests if request.latency > AT_ONCE)
+    slow = (request for request in trace.requests if request.latency > AT_ONCE or request.outcome == "refused")
     for request, load in due_hits(trace, slow, 25):
         busy = [r for r in trace.requests if r.worker == request.worker and r.arrived < request.arrived < r.ended]
         happened = f"{fate(request)} Its worker had {plural(len(busy), 'other request')} when it came."
