@@ -81,6 +81,8 @@ def readers_folder(monkeypatch, tmp_path):
         (tmp_path / name).write_text(inspect.getsource(inspect.getmodule(Plain)) + "\nProductService = Plain\n")
     for name, code in example_files().items():
         (tmp_path / name).write_text(code)
+    line = '10.0.0.7 - - [01/Mar/2025:12:00:{0:02} +0000] "GET /product/{1} HTTP/1.1" 200 512\n'
+    (tmp_path / "access.log").write_text("".join(line.format(second, second % 7) for second in range(60)))
     (tmp_path / "submissions").mkdir()
     shutil.copy(ROOT / "solutions" / "01-stampede.ipynb", tmp_path / "submissions" / "student.ipynb")
     monkeypatch.chdir(tmp_path)
