@@ -5,14 +5,19 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-seats = []  # the locks that this worker holds: its own, or during live tests every worker's
+seats = []  # the locks that this worker holds: its own, or during timed tests every worker's
+
+
+def is_timed(item):
+    marker = item and item.get_closest_marker("live")
+    return bool(marker and marker.kwargs.get("timed", True))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a kernel or a fixture, so they stay on one worker. So do all that need servers."""
+    """A file's tests share a kernel or a fixture, so they stay on one worker. So do all timed ones."""
     for item in items:
-        if item.get_closest_marker("live"):
+        if is_timed(item):
             item.add_marker(pytest.mark.xdist_group("live"))
         elif item.path.name != "test_answers.py":
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
@@ -20,12 +25,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item, nextitem):
-    """Live tests run on the wall clock, so the first waits for the other workers, and the last lets them go on."""
+    """Timed tests depend on the wall clock, so the first waits for the other workers, and the last lets them go on."""
     worker = getattr(item.config, "workerinput", None)
     if worker is None:
         return (yield)
     shared = Path(item.config.option.basetemp).parent
-    alone = item.get_closest_marker("live")
+    alone = is_timed(item)
     if not seats:
         with FileLock(shared / "gate.lock"):  # whoever waits for a seat keeps the others from taking theirs again
             for name in [f"gw{n}" for n in range(worker["workercount"])] if alone else [worker["workerid"]]:
@@ -34,6 +39,6 @@ def pytest_runtest_protocol(item, nextitem):
     try:
         return (yield)
     finally:
-        if not (alone and nextitem and nextitem.get_closest_marker("live")):
+        if not (alone and is_timed(nextitem)):
             while seats:
                 seats.pop().release()

@@ -52,7 +52,7 @@ def test_run_takes_more_keys_than_the_usual_catalogue(tmp_path):
     ("source", "options", "cause"),
     [
         (SERVICE, ["--rate=-1"], "rate (requests a second) must be"),
-        (SERVICE, ["--seconds=5000"], "the limit is 1,000,000"),
+        (SERVICE, ["--seconds=6000"], "the limit is 5,000,000"),
         ("class Shop: ...", [], "no class ProductService"),
         ("x = 1\nclass (", [], "shop.py, line 2"),
         ("import nothing_of_the_kind", [], "line 1 of shop.py"),

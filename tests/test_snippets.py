@@ -58,7 +58,7 @@ def execute(code, names):
 def case(*values, id, code):
     live = re.search(r"live=\w|--live|serving\(|Sentinel\(|Redis\(", code)
     programs = [program for word, program in (("Sentinel", "redis-sentinel"), ("wrk", "wrk")) if word in code]
-    return pytest.param(*values, id=id, marks=[pytest.mark.live(*programs)] if live else [])
+    return pytest.param(*values, id=id, marks=[pytest.mark.live(*programs, timed=False)] if live else [])
 
 
 @pytest.fixture(autouse=True)
@@ -157,7 +157,7 @@ def test_the_recipe_for_pytest_passes(monkeypatch):
         names["test_the_cache_keeps"](rule)
 
 
-@pytest.mark.live("wrk")
+@pytest.mark.live("wrk", timed=False)
 def test_the_served_shop_takes_the_pages_load():
     port = str(free_port())
     serve, load = (code.replace("8000", port) for code in snippets(ROOT / "docs" / "serve.md", "sh"))

@@ -50,7 +50,7 @@ def test_simulated():
     check_guesses(False)
 
 
-@pytest.mark.live
+@pytest.mark.live(timed=False)
 def test_live(servers):
     check_guesses(servers)
 

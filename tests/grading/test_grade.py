@@ -20,7 +20,7 @@ CLASS = {
     "faker.ipynb": ("failed", FAKE_CHECKER, WRONG),
     "flood.ipynb": ("passed", FLOOD, "open('flood.ipynb', 'w').close(); open('litter', 'w').close()", RIGHT),
     "exits.ipynb": ("failed", with_get("import os; os._exit(0)")),
-    "hangs.ipynb": ("timed out", with_get("import threading; threading.Event().wait()")),
+    "hangs.ipynb": ("timed out", with_get("while True: pass")),
     "twice/01-stampede.ipynb": ("passed", with_get("raise NotImplementedError")),
     "twice/01-stampede-Copy1.ipynb": ("passed", RIGHT),
     "whole/labs/01-stampede.ipynb": ("failed", WRONG),

@@ -4,6 +4,7 @@ from lesson import assert_sliders_work, run_lesson
 from stampede import Cancel, CommandRuns, Kill, Pause, Scenario, SlowLink, exercises, recorded, simulate, watch
 from stampede.checking.checker import examine
 from stampede.checking.promises import Trial
+from stampede.checking.scale import Scale
 from stampede.service.packing import pack
 
 
@@ -108,7 +109,7 @@ def runs_of(promise, cls, fault):
             traces.append(super().play(story, scenario))
             return traces[-1]
 
-    exercises.find("mutex").promise(promise).test(Watched(pack(cls), 0, lambda done: None))
+    exercises.find("mutex").promise(promise).test(Watched(pack(cls), 0, {}, Scale()))
     return [(trace, incident) for trace in traces for incident in trace.incidents if isinstance(incident.fault, fault)]
 
 

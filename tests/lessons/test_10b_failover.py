@@ -142,13 +142,11 @@ def test_the_third_task_plays_the_edited_class(lesson):
 def played(lesson):
     """The experiments mostly wait, so three run at a time. All have ended before the first test does."""
     plays = {
-        sentinel: lesson.on_sentinel,
         locks: lesson.two_locks,
         hot_key: lesson.shares,
-        cluster: lesson.on_cluster,
         survey_sentinel: partial(lesson.survey, Sentinel),
         survey_cluster: partial(lesson.survey, Cluster),
-        restarts: lesson.restarts,
+        **with_time_to_spare(lesson),
     }
     with ThreadPoolExecutor(3) as lanes:
         return {claim: lanes.submit(plays[claim]) for claim in CLAIMS}
@@ -171,11 +169,7 @@ def with_time_to_spare(lesson):
 
 
 @pytest.mark.live("redis-sentinel")
+@pytest.mark.sweep
 @each_claim
 def test_real_servers_bear_it_out(lesson, played, claim):
-    try:
-        claim(lesson, played[claim].result())
-    except AssertionError:
-        if not (slowly := with_time_to_spare(lesson).get(claim)):
-            raise
-        claim(lesson, slowly())
+    claim(lesson, played[claim].result())

@@ -8,7 +8,7 @@ from answers.cache_aside import Plain
 
 from stampede import Burst, Change, Scenario, StampedeError, simulate
 
-pytestmark = pytest.mark.live
+pytestmark = pytest.mark.live(timed=False)
 ONE = Scenario([Burst(1)], workers=1)
 
 

@@ -16,7 +16,7 @@ from live.test_external_servers import schemas
 from stampede.live.processes import programs
 from stampede.live.redis.cache import admin
 
-pytestmark = pytest.mark.live
+pytestmark = pytest.mark.live(timed=False)
 
 RUN = """
 import asyncio, os, signal, sys

@@ -14,7 +14,7 @@ from stampede.live.processes.scope import free_port
 from stampede.live.redis.cache import admin
 from stampede.live.servers import Servers
 
-pytestmark = pytest.mark.live
+pytestmark = pytest.mark.live(timed=False)
 ONE = Scenario([Burst(1)], workers=1)
 
 

@@ -16,7 +16,7 @@ from stampede import Scenario, StampedeError
 from stampede.live.site import serving
 from stampede.run.catalogue import make_row
 
-pytestmark = pytest.mark.live
+pytestmark = pytest.mark.live(timed=False)
 
 SERVICE = """
 import asyncio

@@ -39,7 +39,7 @@ def test_the_doctor_says_how_to_install(no_servers, monkeypatch, system, advice)
     assert result.exit_code == 0 and result.output.count("missing") == 4 and advice in result.output
 
 
-@pytest.mark.live
+@pytest.mark.live(timed=False)
 def test_the_doctor_finds_what_is_installed():
     assert str(programs.find("postgres")) in CliRunner().invoke(main, ["doctor"]).output
 

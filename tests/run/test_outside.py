@@ -72,7 +72,7 @@ def test_a_client_of_ones_own_is_redirected_and_the_output_says_so_once(tmp_path
     assert "secret" not in said and "halted" not in said
 
 
-@pytest.mark.live
+@pytest.mark.live(timed=False)
 def test_a_redis_at_the_address_that_the_code_names_is_untouched(tmp_path, servers):
     with ProcessScope() as scope:
         theirs = OwnRedis(scope)
@@ -88,7 +88,7 @@ def test_a_redis_at_the_address_that_the_code_names_is_untouched(tmp_path, serve
         assert client.get("theirs") == b"1" and client.info()["total_connections_received"] == connections
 
 
-@pytest.mark.live
+@pytest.mark.live(timed=False)
 def test_another_database_of_the_users_own_server_is_not_the_runs(tmp_path, servers):
     (theirs := admin(f"{servers.cache.url}/3")).set("theirs", 1)
     service = load_service(write(tmp_path, *OWN_CLIENTS["blocking"], url=f"{servers.cache.url}/3"))
@@ -104,7 +104,7 @@ def test_what_cannot_be_redirected_is_refused_by_name_with_its_line(tmp_path, po
         simulate(service, Scenario([Burst(1)], workers=1))
 
 
-@pytest.mark.live
+@pytest.mark.live(timed=False)
 @pytest.mark.parametrize("cause", ["The code opens a connection", "`psycopg` opens a connection"])
 def test_it_is_refused_live_too(tmp_path, port, cause, servers):
     service = load_service(write(tmp_path, "", UNPLAYABLE[cause], port=port))

@@ -302,7 +302,7 @@ def test_an_interrupt_ends_the_run_even_in_an_endless_loop():
         (lambda: s.Warm(s.Unknown()), "in order"),
         (lambda: Scenario(Traffic(1, 1)), "list of phases"),
         (lambda: Scenario([s.Flush(at=1)]), "list of phases"),
-        (lambda: Scenario([Traffic(10_000, 3600)]), "limit is 1,000,000"),
+        (lambda: Scenario([Traffic(10_000, 3600)]), "limit is 5,000,000"),
         (lambda: Scenario([Traffic(1, 1, 50)], products=10), "Raise `products`"),
         (lambda: Scenario([], workers=0), "workers"),
         (lambda: Scenario([], faults=[s.Kill(at=1, worker=4)]), "Kill's worker .* 0 to 3"),
