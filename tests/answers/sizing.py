@@ -130,6 +130,12 @@ class OnlyTheLockMayFail(Sized):
         await self.redis.set(f"p{product['id']}", self.encode(product), ex=30)
 
 
+class OnlyTheProductMayFail(NeverFull):
+    async def store(self, product):
+        with suppress(OutOfMemoryError):
+            await super().store(product)
+
+
 RIGHT = [Sized, OnThreads]
 WRONG = [
     ("one-query", mutex.NoSecondLook),
@@ -142,5 +148,5 @@ WRONG = [
     ("fits", WholeJson),
     ("full", NeverFull),
     ("full", OnlyTheLockMayFail),
+    ("full", OnlyTheProductMayFail),
 ]
-HARMLESS = {}

@@ -9,7 +9,7 @@ from ..checking.promises import Exercise, Promise, Trial, examples
 from ..checking.rules import Violation, fate
 from ..checking.spaces import Space
 from ..scenario import Scenario
-from ..scenario.faults import SlowDatabase
+from ..scenario.faults import RedisErrors, SlowDatabase
 from ..scenario.phases import Burst, Poll, Silence, Traffic
 from ..trace import Trace
 from ..trace.problems import plural
@@ -88,7 +88,9 @@ def _full(memory: int, policy: str) -> Scenario:
 
 
 def _fills_up(rng: Random, turn: int) -> Scenario:
-    """Either a lock or the product after it may be the write that finds no room."""
+    """Its own keys fill Redis, so that a product finds no room. Or others' keys do, and then a lock finds none."""
+    if turn % 3 == 2:
+        return Scenario([Poll(10, 20, 30)], faults=[RedisErrors("OOM", at=rng.uniform(0, 9))])
     return _full(rng.randint(1, 3_000), rng.choice(("noeviction", "noeviction", "volatile-lru")))
 
 
