@@ -48,10 +48,12 @@ def test_defences_agree_exactly(servers, name, scenario, queries):
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", CAPACITIES)
 def test_capacities_agree(servers, name):
-    simulated, live = (simulate(*CAPACITIES[name], live=live) for live in (False, servers))
-    assert live.db_queries == pytest.approx(simulated.db_queries, rel=0.1)
-    assert live.hit_ratio == pytest.approx(simulated.hit_ratio, rel=0.1)
-    assert live.redis_evictions == pytest.approx(simulated.redis_evictions, rel=0.15)
+    """On average, as above. An overloaded database magnifies any change in its core's speed."""
+    cls, shop = CAPACITIES[name]
+    sides = [[simulate(cls, shop.but(seed=seed), live=live) for seed in range(3)] for live in (False, servers)]
+    for figure, tolerance in (("db_queries", 0.1), ("hit_ratio", 0.1), ("redis_evictions", 0.15)):
+        simulated, live = (mean(getattr(trace, figure) for trace in traces) for traces in sides)
+        assert live == pytest.approx(simulated, rel=tolerance), figure
 
 
 def test_real_queries_slow_each_other_on_one_core_and_take_their_drawn_times(servers):

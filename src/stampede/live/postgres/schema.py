@@ -1,6 +1,7 @@
 """The shop's tables in PostgreSQL: a schema of its own for each run, which also counts the queries."""
 
 import secrets
+import statistics
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -102,13 +103,13 @@ class Schema:
         return pool
 
     async def turns_a_second(self, connection: Connection) -> float:
-        """How fast the server runs the loop that stands for a query's work, at the best of a few tries."""
+        """How fast the server runs the loop that stands for a query's work, at the median of a few tries."""
         turns, times = 500_000, []
-        for _ in range(8):
+        for _ in range(15):
             began = time.perf_counter()
             await self.ask(connection, 1, takes=0, turns=turns)
             times.append(time.perf_counter() - began)
-        return turns / min(times)
+        return turns / statistics.median(times)
 
     async def ask(
         self, connection: Connection, product: int | None, takes: float, fails: bool = False, turns: int = 0
