@@ -265,6 +265,17 @@ class SharesWithNoShield(LocalFirst):
         return await self.flights[product_id]
 
 
+class KeepsAllInAnOutage(LocalFirst):
+    down = False
+
+    async def store(self, key, value):
+        self.down = not await self.ask(self.redis.set(key, value, ex=30))
+
+    def keep(self, product_id, product):
+        self.size = len(self.local) + 1 if self.down else LocalFirst.size
+        super().keep(product_id, product)
+
+
 RIGHT = [LocalFirst, HealthCheck]
 WRONG = [
     ("cancel-safe", SharesWithNoShield),
@@ -288,6 +299,7 @@ WRONG = [
     ("resumes", BacksOffWithoutLimit),
     ("own-copy", OneDictForAll),
     ("no-growth", KeepsEveryCopy),
+    ("no-growth", KeepsAllInAnOutage),
 ]
 
 HARMLESS = {

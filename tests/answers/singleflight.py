@@ -90,6 +90,17 @@ class LastOneOutCancels(Singleflight):
             del self.flights[product_id]
 
 
+class JoinsACancelledFlight(LastOneOutCancels):
+    def flight(self, product_id):
+        if product_id not in self.flights:
+            self.flights[product_id] = asyncio.create_task(self.refill(product_id))
+            self.flights[product_id].add_done_callback(lambda _: self.flights.pop(product_id))
+        return self.flights[product_id]
+
+    def land(self, product_id, flight):
+        pass
+
+
 class FlightsUnderALock(SharedAndRenewed):
     async def get(self, product_id):
         product = await super().get(product_id)
@@ -270,6 +281,7 @@ WRONG = [
     ("cancel-safe", OnlyTheFirstIsShielded),
     ("cancel-safe", CallerClearsTheTable),
     ("cancel-safe", LockInTheProcess),
+    ("cancel-safe", JoinsACancelledFlight),
     ("shared-failure", FailedFlightStays),
     ("shared-failure", ClearedOnlyByThoseWhoStay),
     ("shared-failure", LockInTheProcess),

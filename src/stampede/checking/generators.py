@@ -156,6 +156,19 @@ def cancellations() -> Space:
     return replace(everyday([CANCELS], crowd=4, runs=48), name="cancellations")
 
 
+def handovers() -> Space:
+    """Each request leaves in the instant in which the next hears from Redis, so their steps interleave in any order."""
+
+    def draw(rng: Random, turn: int) -> Scenario:
+        count = rng.randint(2, 5)
+        replies = [CommandRuns(rng.choice((1, 1, 2)), delay=0.0001, request=n) for n in range(1, count)]
+        leaving = [Cancel(at=reply, request=n) for n, reply in enumerate(replies)]
+        shop = Scenario([Poll(0.01, 0.01 * count), Silence(2)], faults=leaving, workers=1, products=CATALOGUE)
+        return shop.but(shuffle=True)
+
+    return Space("handovers", draw, runs=16)
+
+
 def steady(kinds: Sequence[FaultKind], *, query_times: Sequence[float] = (0.02, 0.05, 0.2), runs: int = 64) -> Space:
     """A product or two, asked for at least once a second through several TTLs, with prices that keep changing."""
 
@@ -215,19 +228,22 @@ def edited(crowd: int = 16, query_time: float = 0.05) -> Space:
     return Space("edited", draw, [FAILURES, REFUSALS, CANCELS], runs=24, variants=2, most_faults=1)
 
 
-def many_ids(room: int, rate: float = 200, *, again: float = 0) -> Space:
+def many_ids(room: int, rate: float = 200, *, again: float = 0, outage: bool = False) -> Space:
     """One worker meets `room` ids and then 300 more, with a measurement after each lot.
 
     The rounds take it in turns: unknown ids, failing queries, and shoppers who leave at one step or another. With
     `again`, each lot is asked for once more, that many seconds later, and in a fourth round only those queries fail.
+    With `outage`, there is a round in which Redis refuses connections during each lot.
     Round -1 has ordinary products and no fault.
     """
-    more, kinds = 300, ["unknown", "failing", "leaving", "failing later"][: 4 if again else 3]
+    more, kinds = 300, ["unknown", "failing", "leaving", *["failing later"] * bool(again), *["outage"] * outage]
 
     def draw(rng: Random, turn: int) -> Scenario:
         kind, phases, events = kinds[turn % len(kinds)] if turn >= 0 else "", list[Phase](), list[Fault]()
         for ids in (range(1, room + 1), range(room + 1, room + more + 1)):
             seconds = len(ids) / rate
+            if kind == "outage":
+                events.append(faults.RedisRefuses(at=sum(phase.seconds for phase in phases), seconds=seconds + 1))
             phases.append(lot := Poll(seconds, seconds, range(-ids.stop, -ids.start) if kind == "unknown" else ids))
             if kind == "failing later":
                 events.append(faults.DatabaseFails(at=sum(phase.seconds for phase in phases) + again / 2, seconds=300))

@@ -316,9 +316,13 @@ def no_growth(room: int) -> Rule:
 
     def rule(trace: Trace) -> Violation | None:
         arrivals = [request.arrived for request in trace.requests]
+        outages = faults_during(trace, 0, trace.end, faults.RedisRefuses)
+        # A service may have one bounded cache for outages and another for other times, and each must be full first.
+        if outages and not all(any(o.start <= time <= o.end for o in outages) for time in arrivals):
+            return None
         for earlier, after in pairwise(trace.sizes):
             first, last = (bisect_left(arrivals, size.time) for size in (earlier, after))
-            known = {request.product for request in trace.requests[:first]}
+            known = {request.product for request in trace.requests[:first] if request.outcome == "ok" or not outages}
             new = {request.product for request in trace.requests[first:last]} - known
             settled = all(at and arrivals[at - 1] < size.time - 360 for at, size in ((first, earlier), (last, after)))
             if len(known) >= room * trace.scenario.workers and len(new) >= 100 and settled:

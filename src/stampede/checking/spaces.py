@@ -52,7 +52,8 @@ class Space:
     def scenarios(self, seed: int, number: int) -> Generator[Scenario, Trace, None]:
         """The scenarios of one round. Send it the trace of each that it yields."""
         rng = Random(f"{self.name}/{seed}/{number}")
-        plain = yield self.draw(rng, number).but(seed=rng.randrange(1000), shuffle=rng.random() < 0.3)
+        drawn = self.draw(rng, number)
+        plain = yield drawn.but(seed=rng.randrange(1000), shuffle=rng.random() < 0.3 or drawn.shuffle)
         trace, since, left = plain, 0.0, 0
         moment: Moment | None = None
         for _ in range(self.round_size - 1):

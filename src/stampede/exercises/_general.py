@@ -129,9 +129,10 @@ GENERAL = Exercise(
         generators.everyday([*_FAULTS, *_CHANGES], query_times=(0.005, 0.05, 0.2), runs=320),
         generators.steady([*_FAULTS, *_CHANGES], runs=128),
         generators.misses([generators.CANCELS, generators.CANCELS, generators.RESTARTS, generators.FAILURES], runs=96),
+        generators.handovers(),
         generators.ageing(),
         generators.edited(),
-        generators.many_ids(ROOM),
+        generators.many_ids(ROOM, outage=True),
     ],
     queries_per_ttl=FEWEST_QUERIES,
 )

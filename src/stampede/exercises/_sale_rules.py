@@ -53,5 +53,5 @@ SPACES = [
     ),
     generators.ageing(),
     replace(generators.edited(), runs=12),
-    generators.many_ids(ROOM, MISSES),
+    generators.many_ids(ROOM, MISSES, outage=True),
 ]

@@ -296,6 +296,6 @@ EXERCISE = Exercise(
         generators.misses([*_outages.OUTAGES, generators.CANCELS, generators.FAILURES], runs=24),
         _outages.LONG_OUTAGES,
         replace(generators.edited(), runs=12),
-        generators.many_ids(ROOM, MISSES),
+        generators.many_ids(ROOM, MISSES, outage=True),
     ],
 )

@@ -199,6 +199,11 @@ EXERCISE = Exercise(
         own_copy(),
         forgets_ids(ROOM),
     ],
-    spaces=[generators.everyday(query_times=QUERY_TIMES, runs=192), generators.edited(), generators.many_ids(ROOM)],
+    spaces=[
+        generators.everyday(query_times=QUERY_TIMES, runs=192),
+        generators.handovers(),
+        generators.edited(),
+        generators.many_ids(ROOM),
+    ],
     queries_per_ttl=FEWEST_QUERIES,
 )
