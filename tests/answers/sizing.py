@@ -136,6 +136,14 @@ class OnlyTheProductMayFail(NeverFull):
             await super().store(product)
 
 
+class NoLimitWhenFull(OnlyTheProductMayFail):
+    async def get(self, product_id):
+        try:
+            return await super().get(product_id)
+        except OutOfMemoryError:
+            return await self.db.fetch(product_id)
+
+
 RIGHT = [Sized, OnThreads]
 WRONG = [
     ("one-query", mutex.NoSecondLook),
@@ -144,6 +152,7 @@ WRONG = [
     ("lease", LeaseOfTheP99),
     ("lease", NoLock),
     ("quick", AsManyAsTheCourseHas),
+    ("quick", NoLimitWhenFull),
     ("busy", OneForEachCore),
     ("fits", WholeJson),
     ("full", NeverFull),

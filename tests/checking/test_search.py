@@ -8,7 +8,21 @@ import pytest
 from answers import cache_aside, mutex
 from click.testing import CliRunner
 
-from stampede import Cancel, Change, Kill, Restart, StampedeError, check, exercises, replay, search
+from stampede import (
+    Burst,
+    Cancel,
+    Change,
+    Kill,
+    RedisRefuses,
+    Restart,
+    Scenario,
+    StampedeError,
+    check,
+    exercises,
+    replay,
+    search,
+    simulate,
+)
 from stampede.checking.checker import examine
 from stampede.checking.stories import as_code, tell
 from stampede.cli import main
@@ -112,3 +126,9 @@ def test_the_command_takes_a_python_file(tmp_path):
     assert "stampede search " in said and "--only fresh --seed 0 --runs 800 --prints" in said
     (lab := tmp_path / "lab.ipynb").write_text("{}")
     assert CliRunner().invoke(main, ["search", str(lab)]).exit_code == 2
+
+
+def test_a_story_counts_what_repeats_and_gives_the_length_of_a_fault_that_outlasts_the_run():
+    scenario = Scenario([Burst(1)] * 3, faults=[RedisRefuses(at=0, seconds=5)])
+    story = tell(scenario, simulate(cache_aside.Plain, scenario, quiet=True))
+    assert "a request comes for product 1, 3 times over." in story and "connections, for 5 s." in story

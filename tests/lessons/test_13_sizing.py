@@ -1,7 +1,7 @@
 import pytest
 from lesson import assert_sliders_work, run_lesson
 
-from stampede import Poll, Scenario, simulate, watch
+from stampede import Poll, Scenario, Traffic, simulate, watch
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,9 @@ def test_the_lock_is_evicted_by_the_next_command(lesson):
 
 def test_a_flush_heals_up_to_1500_a_second(lesson):
     assert lesson.healed[1_500] > 0.99 and lesson.healed[2_000] < 0.8
+    rising = [Traffic(rate, seconds, lesson.log.weights) for rate, seconds in ((800, 8), (1_500, 4), (3_000, 4))]
+    warm = simulate(lesson.CacheAside, lesson.shop.but(phases=rising, timeout=1), quiet=True).between(15)
+    assert warm.ok > 0.99 * len(warm.requests)
 
 
 def test_the_tasks_come_out_as_told(lesson):

@@ -114,7 +114,8 @@ def never_wrong(trace: Trace) -> Violation | None:
 
 def own_copy(trace: Trace) -> Violation | None:
     for request in trace.requests:
-        if request.outcome == "wrong" and faults_during(trace, 0, request.ended, faults.CallersEdit):
+        spoilt = request.outcome == "wrong" and not request.detail.startswith("None")  # no edit makes a dict None
+        if spoilt and faults_during(trace, 0, request.ended, faults.CallersEdit):
             expected = "What one caller does to its dict is seen by no other."
             return Violation(expected, fate(request), [*culprits(trace, request), request])
     return None

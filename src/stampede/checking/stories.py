@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -126,7 +127,8 @@ def _event(trace: Trace, event: faults.Event) -> str:
 def _fault(trace: Trace, incident: Incident) -> str:
     worker = f"worker {incident.worker}"
     for_worker = "" if incident.worker is None else f" for {worker}"
-    lasting = f" for {_seconds(incident.end - incident.start)}" if incident.end < trace.end else " for good"
+    length = incident.end - incident.start if incident.end < trace.end else getattr(incident.fault, "seconds", None)
+    lasting = " for good" if length is None else f" for {_seconds(length)}"
     match fault := incident.fault:
         case faults.Change():
             known = exists(trace, fault.product, incident.start - 1e-9)
@@ -175,7 +177,8 @@ def tell(scenario: Scenario, trace: Trace | None) -> str:
             steps.append((incident.start, f"At {_seconds(time)}{when} {_fault(trace, incident)}."))
     else:
         steps += [(scenario.seconds, f"There is also this fault: {fault.label}.") for fault in scenario.faults]
-    sentences = [sentence for _, sentence in sorted(steps, key=lambda step: step[0])]
+    counts = Counter(sentence for _, sentence in sorted(steps, key=lambda step: step[0]))
+    sentences = [sentence if n == 1 else f"{sentence[:-1]}, {n} times over." for sentence, n in counts.items()]
     if len(sentences) > MOST_SENTENCES:
         sentences[MOST_SENTENCES - 2 : -1] = [f"({len(sentences) - MOST_SENTENCES + 1} more steps follow.)"]
     shop = f"The shop has {plural(scenario.workers, 'worker')}, and a query takes {_seconds(scenario.query_time)}."

@@ -55,7 +55,8 @@ def is_quick(trace: Trace) -> Violation | None:
 
 
 def _overloaded(rng: Random, turn: int) -> Scenario:
-    return _overload(rng.choice((250, 400, 600)))
+    """Every other time Redis is full too, so that no lock can be taken."""
+    return _overload(rng.choice((250, 400, 600))).but(faults=[RedisErrors("OOM", at=0)] * (turn % 2))
 
 
 def busy(trial: Trial) -> None:
@@ -166,8 +167,8 @@ EXERCISE = Exercise(
             ),
             [
                 "Which of your commands need memory? The lock is a key too.",
-                "Catch redis.exceptions.OutOfMemoryError. If the lock cannot be written, query without it. If the "
-                "product cannot be stored, return it all the same.",
+                "Catch redis.exceptions.OutOfMemoryError. If the lock cannot be written, query without it, but within "
+                "your limit. If the product cannot be stored, return it all the same.",
             ],
             seeds=1,
             rule=answers_when_full,

@@ -45,7 +45,8 @@ def blocks(trial: Trial) -> None:
 def spare_threads(trace: Trace) -> Violation | None:
     slow = (request for request in trace.requests if request.latency > AT_ONCE or request.outcome == "refused")
     for request, load in due_hits(trace, slow, 25):
-        busy = [r for r in trace.requests if r.worker == request.worker and r.arrived < request.arrived < r.ended]
+        earlier = (r for r in trace.requests if r.worker == request.worker and r.number < request.number)
+        busy = [r for r in earlier if r.ended > request.arrived]
         happened = f"{fate(request)} Its worker had {plural(len(busy), 'other request')} when it came."
         return Violation(
             f"A cached product is served within {AT_ONCE} s.", happened, [load.request, *busy[:4], request]
