@@ -63,6 +63,7 @@ def test_a_task_stands_at_its_own_line_after_its_request_has_left():
     stored = the(found, "Request 0's task fly stores product:1 for 30 s.")
     assert code(stored).keys() == {"request 0's task", "request 1"}
     assert "shield" in code(stored)["request 1"]
+    assert the(found, "Request 0's task fly is done.").time >= stored.time
 
 
 @pytest.mark.parametrize(

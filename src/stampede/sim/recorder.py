@@ -150,7 +150,8 @@ class Recorder:
     def _task(self, task: Any, request: int | None, worker: int) -> _Task | None:
         if not isinstance(task, asyncio.Task):
             return None
-        known = task in self._tasks and self._tasks[task].lane == lane_of(request, worker)  # a thread serves many
+        # A thread serves many requests in turn.
+        known = task in self._tasks and self._tasks[task].lane.removesuffix("'s task") == lane_of(request, worker)
         if not known:
             self._tasks.pop(task, None)
         if not known and (request is None or request in self._followed):
