@@ -1,11 +1,17 @@
 """How the tests share the machine's cores under pytest-xdist."""
 
+import os
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 seats = []  # the locks that this worker holds: its own, or during timed tests every worker's
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a server or a browser."""
+    return (os.cpu_count() or 1) + 1
 
 
 def is_timed(item):

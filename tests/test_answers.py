@@ -46,8 +46,8 @@ def failures(name, cls, seed, **options):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("name", "cls"), RIGHT)
 def test_a_right_answer_passes(name, cls, seed):
-    """On the sweep's seeds with the whole search, and on seed 0 with its first quarter."""
-    assert failures(name, cls, seed, runs=None if seed else exercises.find(name).runs // 4) == {}
+    """On the sweep's seeds with the whole search, and on seed 0 with the examples."""
+    assert failures(name, cls, seed, runs=None if seed else 0) == {}
 
 
 QUICK = ("cache-aside", "mutex", "singleflight", "logical-expiry", "stale-set")

@@ -129,10 +129,11 @@ def test_the_layers_get_through_the_sale_and_cache_aside_does_not(lesson):
     assert layered.between(*ACTS["slow database"]).outcomes["refused"] > 0.95 * layered.outcomes["refused"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("row", CURES)
 def test_a_single_defence_fails_the_sale_for_its_lessons_reason(row):
     packed = pack(service(row))
-    broken, kept = (examine(EXERCISE, packed, only=promise, runs=0).verdicts[0] for promise in IN_THE_SALE[row])
+    broken, kept = (examine(EXERCISE, packed, only=promise).verdicts[0] for promise in IN_THE_SALE[row])
     assert (broken.status, kept.status) == ("failed", "passed")
     assert "Expected: " in broken.message
 
