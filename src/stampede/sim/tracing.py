@@ -1,0 +1,39 @@
+"""Calls a function before each line of the user's code. That slows a run, so an ordinary one has no listener."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import FrameType
+from typing import Any
+
+from ..service import tracebacks
+
+Listener = Callable[[FrameType], object]
+
+_listeners: list[Listener] = []
+_is_learners = cache(tracebacks.is_learners)
+
+
+def _on_call(frame: FrameType, event: str, value: Any) -> Any:
+    return _on_line if _is_learners(frame.f_code.co_filename) else None
+
+
+def _on_line(frame: FrameType, event: str, value: Any) -> Any:
+    if event == "line":
+        for listener in _listeners:
+            listener(frame)
+    return _on_line
+
+
+@contextmanager
+def each_line(listener: Listener) -> Iterator[None]:
+    """Python has one trace function, so all listeners share it."""
+    before = sys.gettrace()
+    _listeners.append(listener)
+    sys.settrace(_on_call)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+        sys.settrace(before)
