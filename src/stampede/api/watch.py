@@ -98,5 +98,5 @@ def _record(trace: Trace, selection: Selection) -> Recording:
     if trace._code is None:
         return outline(trace, selection), " ".join(filter(None, [_LIVE, trace.warning]))
     with watcher.get().progress(trace.service) as progress:
-        steps = sim.record(trace, selection, progress)
-    return (steps, "") if steps else (outline(trace, selection), _UNREPEATABLE)
+        replay = sim.record(trace, selection, progress)
+    return (replay.steps, "") if replay and replay.steps else (outline(trace, selection), _UNREPEATABLE)

@@ -7,6 +7,7 @@ in `redis/eviction`.
 import pkgutil
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from ..scenario import Scenario, faults
 from ..service.files import FileService
 from ..service.interface import CLASS_NAME, Service
 from ..trace import Trace, transport
-from ..trace.steps import Selection, Step
+from ..trace.steps import Replay, Selection
 from ..trace.table import Chunk
 
 HOST = f"{__name__}.host"
@@ -64,14 +65,26 @@ def run(service: Service, scenario: Scenario, progress: Progress = lambda done: 
     return result
 
 
-def record(trace: Trace, selection: Selection, progress: Progress = lambda done: None) -> list[Step] | None:
-    """Play a simulated run again, for the steps of `selection`. None if it goes another way this time."""
-    job = partial(_call, "record_job", trace._code, trace.scenario, selection)
-    ((_, result),) = run_jobs([job], HOST, environment=Environment(prints=False), limits=LIMITS, progress=progress)
+def record(
+    trace: Trace,
+    selection: Selection,
+    progress: Progress = lambda done: None,
+    *,
+    instead: Scenario | None = None,
+    environment: Environment | None = None,
+    limits: Limits = LIMITS,
+) -> Replay | None:
+    """Play a simulated run again, or another scenario `instead`, for the steps of `selection`.
+
+    Returns None if it is halted, or if the same scenario goes another way this time.
+    """
+    job = partial(_call, "record_job", trace._code, instead or trace.scenario, selection)
+    silent = replace(environment or Environment(), prints=False)
+    *_, (_, result) = run_jobs([job], HOST, environment=silent, limits=limits, progress=progress)
     if isinstance(result, StampedeError):
         return None
-    steps, fingerprint = result
-    return steps if fingerprint == selection.fingerprint(trace) else None
+    replay, fingerprint = result
+    return replay if instead or fingerprint == selection.fingerprint(trace) else None
 
 
 def require_python_file(file: Path) -> None:

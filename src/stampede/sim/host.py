@@ -7,7 +7,7 @@ import inspect
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from types import FrameType
 from typing import Any
 
@@ -20,8 +20,8 @@ from ..service.files import FileService
 from ..service.interface import Service
 from ..service.packing import pack
 from ..trace import Trace, transport
-from ..trace.steps import Selection, Step
-from . import hooks, machines
+from ..trace.steps import Replay, Selection
+from . import hooks, machines, tracing
 from .recorder import Recorder
 from .simulation import Simulation
 
@@ -93,10 +93,11 @@ def play_job(service: Service, scenario: Scenario) -> Iterator[dict[str, Any]]:
     yield transport.encode(_play(simulation, service, scenario))
 
 
-def record_job(service: Service, scenario: Scenario, selection: Selection) -> Iterator[tuple[list[Step], object]]:
+def record_job(service: Service, scenario: Scenario, selection: Selection) -> Iterator[tuple[Replay, object]]:
     recorder = Recorder(service, scenario, selection)
-    trace = recorder.simulation.play()
-    yield recorder.steps(), selection.fingerprint(trace)
+    with tracing.each_line(recorder.note_line) if selection.for_digest else nullcontext():
+        trace = recorder.simulation.play()
+    yield recorder.replay(), selection.fingerprint(trace)
 
 
 class _Import:

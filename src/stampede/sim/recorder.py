@@ -10,6 +10,7 @@ from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
+from types import FrameType
 from typing import Any
 
 from ..run.threads import CALLER, REQUEST
@@ -19,7 +20,7 @@ from ..service.interface import Service
 from ..trace import Command, Incident, Query, narration
 from ..trace.outline import as_text
 from ..trace.replies import QUEUED
-from ..trace.steps import Position, Selection, Step, folded, in_force, lane_of, lasts_until
+from ..trace.steps import Line, Position, Replay, Selection, Step, folded, in_force, lane_of, lasts_until
 from .loop import MACHINE
 from .redis import display
 from .redis.link import LONGEST, Link
@@ -46,6 +47,10 @@ class _Task:
     def who(self) -> str:
         return self.name or self.lane
 
+    @property
+    def line(self) -> Line | None:
+        return self.position.lines[-1] if self.position.lines else None
+
 
 @dataclass
 class _Sent:
@@ -57,6 +62,7 @@ class _Sent:
     step: Step | None = None  # that tells of its sending; dropped if it runs in the usual time
     reply: str = ""
     refused: bool = False
+    line: Line | None = None  # that sent it
 
 
 def _acting(task: Any, caller: asyncio.Task[Any] | None) -> Any:
@@ -97,16 +103,28 @@ class Recorder:
         self._tasks: dict[asyncio.Task[Any], _Task] = {}
         self._sent: dict[int, _Sent] = {}  # by the id of the command, until it has run
         self._just_sent: list[_Sent] = []
-        self._queries: list[tuple[Query, str, str, list[int | None]]] = []  # with lane, subject and the version read
+        self._queries: list[tuple[Query, str, str, Line | None, list[int | None]]] = []  # last, the version read
         self._incidents: list[Incident] = []  # those that last, until they end
         self._queries_seen = self._incidents_seen = self._marks_seen = self._after_focus = 0
         self._steps: deque[Step] = deque(maxlen=MOST_STEPS)
+        self._just_run: list[tuple[int | None, tracebacks.Place]] = []  # with the request that ran the line
+        self._last_run: dict[tuple[str, tracebacks.Place], float] = {}
 
-    def steps(self) -> list[Step]:
+    def replay(self) -> Replay:
         """Arrivals are worded last, since a request in the queue that sync workers share has no worker yet."""
         followed = (request for request in self._run.requests if request.number in self._followed)
         arrivals = {lane_of(request.number, request.worker): narration.arrives(request) for request in followed}
-        return folded([replace(s, sentence=arrivals[s.lane]) if s.kind == "arrival" else s for s in self._steps])
+        steps = [replace(s, sentence=arrivals[s.lane]) if s.kind == "arrival" else s for s in self._steps]
+        ran = {
+            (lane, line): at for (lane, place), at in self._last_run.items() for line in self._sources.lines([place])
+        }
+        return Replay(steps if self._selection.for_digest else folded(steps), ran)
+
+    def note_line(self, frame: FrameType) -> None:
+        """It counts when its step of the loop ends, so the lines that the run's teardown sets off never do."""
+        if (request := REQUEST.get()) is None or request in self._followed:
+            code = frame.f_code
+            self._just_run.append((request, tracebacks.Place(code.co_filename, frame.f_lineno, code.co_name)))
 
     @property
     def _now(self) -> float:
@@ -122,14 +140,21 @@ class Recorder:
         return lane_of(request, worker) if (self._within if request is None else request in self._followed) else ""
 
     def _add(
-        self, kind: str, lane: str, sentence: str, command: str = "", reply: str = "", at: float | None = None
+        self,
+        kind: str,
+        lane: str,
+        sentence: str,
+        command: str = "",
+        reply: str = "",
+        at: float | None = None,
+        line: Line | None = None,
     ) -> Step:
         time, (keys, more_keys) = self._now if at is None else at, self._keys.shown()
         tasks = chain(islice(self._tasks.values(), MOST_TASKS), islice(reversed(self._tasks.values()), MOST_TASKS))
         positions = tuple(dict.fromkeys(task.position for task in tasks if task.position.lines))
         rows = tuple(map(self._row, self._selection.products))
         held = tuple(dict.fromkeys(incident.label for incident in self._incidents))
-        step = Step(time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held)
+        step = Step(time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held, line)
         self._after_focus += time > self._selection.focus
         if self._after_focus <= MOST_STEPS / 2:
             self._steps.append(step)
@@ -183,7 +208,7 @@ class Recorder:
         keys = display.keys_of(sent.fields)
         holder = self._keys.writer(keys[0]) if keys else ""
         changes = self._keys.refresh(lane, None if sent.task else keys)
-        if not sent.task and not (changes and self._within):
+        if not sent.task and (self._selection.for_digest or not (changes and self._within)):
             return
         who = sent.task.who if sent.task else lane
         if self._loop.now - command.sent <= self._usual:
@@ -198,7 +223,7 @@ class Recorder:
             kind, told = narration.kind_of(command), narration.runs(who, timed, names, known, holder)
             sent.reply = display.reply(reply)
         if sent.task:
-            self._add(kind, sent.task.lane, told, display.command(sent.fields), sent.reply)
+            self._add(kind, sent.task.lane, told, display.command(sent.fields), sent.reply, line=sent.line)
         else:
             self._add(
                 "meanwhile", "", f"Meanwhile, {told[0].lower()}{told[1:]}", display.command(sent.fields), sent.reply
@@ -227,6 +252,10 @@ class Recorder:
         if context is not None and MACHINE in context:
             ran = _acting(ran, context.get(CALLER))
             task = self._task(ran, context.get(REQUEST), context[MACHINE].worker)
+            for request, place in self._just_run:
+                self._last_run.pop(key := (lane_of(request, context[MACHINE].worker), place), None)
+                self._last_run[key] = self._now
+        self._just_run.clear()
         moved = task is not None and self._move(ran, task)
         asked = self._queries_seen < len(self._run.queries)
         self._note_arrivals()
@@ -234,7 +263,9 @@ class Recorder:
         self._note_faults(only_changes=True)  # a change at the start of a query comes before the query reads its row
         self._note_queries(task)
         if task and moved and not (asked or self._just_sent) and (task.lane.startswith("request") or self._within):
-            task.waited = self._add("wait", task.lane, narration.waits(task.who, task.position.lines[-1].code))
+            task.waited = self._add(
+                "wait", task.lane, narration.waits(task.who, task.position.lines[-1].code), line=task.line
+            )
         self._note_commands()
         self._note_faults()
         self._note_endings()
@@ -271,14 +302,14 @@ class Recorder:
     def _note_reply(self, sent: _Sent, task: _Task) -> None:
         """A reply gets a step of its own only if it is late, or never came."""
         task.awaited, command, now, timeout = None, sent.command, self._loop.now, sent.link.timeout
-        shown = display.command(sent.fields)
+        add = partial(self._add, command=display.command(sent.fields), line=sent.line)
         if timeout is not None and now >= command.sent + timeout - 1e-9 and not self._on_time(sent, timeout):
-            self._add("never ran", task.lane, narration.gives_up(task.who, command, now), shown)
+            add("never ran", task.lane, narration.gives_up(task.who, command, now))
         elif command.ran is None and sent.refused:
             self._drop(sent.step)
-            self._add("never ran", task.lane, narration.is_refused(task.who, command), shown, "(connection error)")
+            add("never ran", task.lane, narration.is_refused(task.who, command), reply="(connection error)")
         elif command.ran is not None and sent.reply and now > command.ran + self._usual:
-            self._add("reply", task.lane, narration.hears(task.who, command, now), shown, sent.reply)
+            add("reply", task.lane, narration.hears(task.who, command, now), reply=sent.reply)
 
     def _on_time(self, sent: _Sent, timeout: float) -> bool:
         """A paused worker finds its reply waiting, long after its timeout would have passed."""
@@ -290,8 +321,8 @@ class Recorder:
             last = self._steps[-1] if self._steps else None
             if last and last is sent.task.waited and last.time == self._now and sent.task.position in last.positions:
                 self._drop(last)  # it only waited for a connection from the pool
-            told = narration.sends(sent.task.who, sent.command)
-            sent.step = self._add("sent", sent.task.lane, told, display.command(sent.fields))
+            told, sent.line = narration.sends(sent.task.who, sent.command), sent.task.line
+            sent.step = self._add("sent", sent.task.lane, told, display.command(sent.fields), line=sent.line)
             sent.task.awaited = sent
         self._just_sent.clear()
         for running, task in self._tasks.items():
@@ -316,7 +347,12 @@ class Recorder:
         """`running.exception()` would mark the exception as seen, and so change the run's problems."""
         if task.name and task.name != task.lane and (task.background or self._within):
             error = tracebacks.headline(running._exception) if running._exception else ""
-            self._add("task ends", task.lane, narration.task_ends(task.who, running.cancelled(), error))
+            self._add(
+                "task ends",
+                task.lane,
+                narration.task_ends(task.who, running.cancelled(), error),
+                line=task.line if error else None,
+            )
         del self._tasks[running]
 
     def _note_marks(self) -> None:
@@ -327,21 +363,22 @@ class Recorder:
     def _note_queries(self, task: _Task | None) -> None:
         for query in self._run.queries[self._queries_seen :]:
             if lane := self._lane(query.request, query.worker):
-                lane, who = (task.lane, task.who) if task else (lane, lane)
-                self._queries.append((query, lane, who, []))
+                lane, who, line = (task.lane, task.who, task.line) if task else (lane, lane, None)
+                self._queries.append((query, lane, who, line, []))
                 if query.started is None:
-                    self._add("query queued", lane, narration.queues(who, query))
+                    self._add("query queued", lane, narration.queues(who, query), line=line)
         self._queries_seen = len(self._run.queries)
         for followed in list(self._queries):
-            query, lane, who, read = followed
+            query, lane, who, line, read = followed
             if query.started is not None and not read:
                 read.append(self._version(query.product))
                 rivals = (q for q in self._run.queries if q.product == query.product and q.ended > self._loop.now)
-                self._add("query", lane, narration.query_starts(who, query, sum(q is not query for q in rivals)))
+                told = narration.query_starts(who, query, sum(q is not query for q in rivals))
+                self._add("query", lane, told, line=line)
             if query.ended <= self._loop.now:
                 self._queries = [other for other in self._queries if other is not followed]
                 versions = (read[0], self._version(query.product)) if read else None
-                self._add("query ends", lane, narration.query_ends(who, query, versions))
+                self._add("query ends", lane, narration.query_ends(who, query, versions), line=line)
 
     def _note_faults(self, only_changes: bool = False) -> None:
         for incident in self._run.scheduler.incidents[self._incidents_seen :]:

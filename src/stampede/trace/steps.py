@@ -57,10 +57,18 @@ class Step:
     more_keys: bool = False  # Redis has others too, which these requests have not used lately
     rows: tuple[str, ...] = ()  # the database's rows of the products that these requests ask for
     faults: tuple[str, ...] = ()  # those in force
+    line: Line | None = None  # the learner's innermost one, of the task that took this step
 
     def ttl(self, key: str) -> float:
         """The seconds that a key has left."""
         return (self.keys or {})[key].expires - self.time
+
+
+class Replay(NamedTuple):
+    """What is seen when a run is played again."""
+
+    steps: list[Step]
+    last_run: dict[tuple[str, Line], float]  # when a lane or its tasks last ran a line, earliest first
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,7 @@ class Selection:
     focus: float  # a run with too many steps keeps those around this time
     products: Sequence[int] = ()
     keys: Sequence[bytes] = ()  # that the requests are known to use
+    for_digest: bool = False  # the steps are not folded, other traffic has none, and `Replay.last_run` is filled
 
     def fingerprint(self, trace: Trace) -> object:
         """The same for two runs if this part of them went the same way."""
