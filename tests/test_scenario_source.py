@@ -62,6 +62,7 @@ SCENARIOS = builds(
     products=st.sampled_from([2000, range(5, 2005)]),
     maxmemory_policy=st.sampled_from(POLICIES),
     shuffle=st.booleans(),
+    switches=sequences(st.text()),
     seed=st.integers(0, 2**60),
 )
 

@@ -12,7 +12,7 @@ from ..scenario import Scenario
 from ..service import tracebacks
 from ..service.db import QUERY_FAILED
 from ..service.interface import Service
-from ..trace import Request, transport
+from ..trace import Request, narration, transport
 from .history import History, Span
 from .promises import Promise
 from .rules import Rule, Violation, first_violation
@@ -141,7 +141,9 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         halted = "" if isinstance(first := _play(service, failure.scenario, promise.scale), History) else str(first)
         lists = not isinstance(first, History) or bool(first.listings or first.trace.setup.listings)
-        scenario = shrink(failure.scenario, attempt, fixed=[*failure.fixed, *["products"] * lists])
+        switches = list(first.real._races) if isinstance(first, History) else []
+        scenario = failure.scenario.but(shuffle=False, switches=switches) if switches else failure.scenario
+        scenario = shrink(scenario, attempt, fixed=[*failure.fixed, *["products"] * lists])
     run = _unwritten(_play(service, scenario, promise.scale))
     story = tell(promise.scale.stretch(scenario), run.real if isinstance(run, History) else None)
     if not (verdict := _failure(promise, run, promise.rules, story, scenario, seed, generated=True)):
@@ -186,6 +188,7 @@ def _broken(promise: Promise, violation: Violation, run: History, story: str, se
     to_the_point = any(request.detail == _FAILED_QUERY for request in drawn[-1:])
     problems = [p.text for p in trace.problems if p.kind != "wrong" and (p.cause != "database" or to_the_point)]
     lines = [f"Scenario: {story}", f"Expected: {violation.expected}", f"Happened: {violation.happened}", *problems]
+    lines += narration.races(trace)
     symptoms: frozenset[str] = frozenset()
     if drawn and (outcome := drawn[-1].outcome) in ("failed", "wrong") and not to_the_point:
         symptoms = frozenset(request.detail for request in requests if request.outcome == outcome) - {_FAILED_QUERY}

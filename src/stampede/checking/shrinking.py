@@ -47,7 +47,7 @@ def shrink(scenario: Scenario, attempt: Attempt, *, fixed: Collection[str]) -> S
         return best
 
     steps: list[Callable[[Scenario], Candidates]] = [partial(_plainer, fixed), _fewer_faults, _fewer_phases]
-    steps += [_fewer_products, _fewer_workers, _smaller_phases]
+    steps += [_fewer_switches, _fewer_products, _fewer_workers, _smaller_phases]
     best = descend(scenario, *steps)
     if _requests(best) <= MOST_SINGLES and fails(singles := _as_singles(best)):
         smallest = descend(descend(singles, *steps), _moved_faults, *steps)
@@ -83,6 +83,11 @@ def _spans(count: int) -> Iterator[tuple[int, int]]:
 def _fewer_faults(scenario: Scenario) -> Candidates:
     for start, end in _spans(len(faults := list(scenario.faults))):
         yield partial(scenario.but, faults=faults[:start] + faults[end:])
+
+
+def _fewer_switches(scenario: Scenario) -> Candidates:
+    for start, end in _spans(len(lines := list(scenario.switches or ()))):
+        yield partial(scenario.but, switches=lines[:start] + lines[end:])
 
 
 def _fewer_phases(scenario: Scenario) -> Candidates:
@@ -173,7 +178,8 @@ def _plainer(fixed: Collection[str], scenario: Scenario) -> Candidates:
     """Settings go back to their defaults, and the catalogue and the faults get smaller."""
     for field in fields(scenario):
         value = getattr(scenario, field.name)
-        wanted = field.name in ("shuffle", "seed", "query_time") or field.name == "pool" and _requests(scenario) <= 20
+        wanted = field.name in ("shuffle", "switches", "seed", "query_time")
+        wanted |= field.name == "pool" and _requests(scenario) <= 20
         if wanted and field.name not in fixed and value != field.default:
             yield partial(scenario.but, **{field.name: field.default})
     if isinstance(scenario.products, list | tuple):

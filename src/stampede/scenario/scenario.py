@@ -48,11 +48,14 @@ class Scenario:
     round_trip: float = 0.0005  # the mean, to Redis and back; simulator only
     max_steps: int = 1_500_000  # of the event loop, on top of 100 a request; simulator only
     shuffle: bool = False  # things due within half a millisecond happen together, in any order; simulator only
+    switches: Sequence[str] | None = None  # shuffle, with threads giving way before these lines and no others
     seed: int = 0
 
     def __post_init__(self) -> None:
         _require_list("phases", self.phases, Phase, "Scenario([Traffic(rate=1000, seconds=1)])")
         _require_list("faults", self.faults, Fault, "faults=[Flush(at=1)]")
+        if self.switches is not None:
+            _require_list("switches", self.switches, str, 'switches=["self.count = count + 1"]')
         require_number("workers", self.workers, 1, 64, whole=True)
         if self.threads is not None:
             require_number("threads", self.threads, 1, whole=True)

@@ -71,6 +71,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._offset = 1000.0
         self._ready: deque[Job] = deque()
         self._timers: list[tuple[float, int, Job]] = []
+        self._giving_way: list[Job] = []
         self._order = itertools.count()
         # `push((when, serial(), (callback, args, None)))` is `at` with no Python call. Each command needs two.
         self.push, self.serial = partial(heappush, self._timers), self._order.__next__
@@ -129,7 +130,9 @@ class Loop(asyncio.AbstractEventLoop):
         asyncio runs timers by their deadlines and ready callbacks in turn. Right code may rely on both, so they stay.
         """
         timers, due = self._timers, []
-        last = timers[0][0] + TOGETHER
+        if self._giving_way and timers[0][0] > self.now:
+            return self._ready.append(self._giving_way.pop(shuffler.randrange(len(self._giving_way))))
+        last = self.now if self._giving_way else timers[0][0] + TOGETHER
         while timers and timers[0][0] <= last:
             when, _, job = heappop(timers)
             if job[0] is not None:
@@ -138,6 +141,11 @@ class Loop(asyncio.AbstractEventLoop):
         events = [job for job in due if job[2] is None]
         shuffler.shuffle(events)
         self._ready.extend(events.pop() if job[2] is None else job for job in due)
+
+    def after_the_others(self) -> asyncio.Future[None]:
+        """In a shuffled run, it is done once all else that is due now has run. The clock stands still until then."""
+        self._giving_way.append((settle, (turn := self.create_future(), None), None))
+        return turn
 
     def stop(self) -> None:
         self.running = False
@@ -169,7 +177,7 @@ class Loop(asyncio.AbstractEventLoop):
 
     def jobs(self) -> Iterator[Job]:
         """All that is scheduled."""
-        jobs = itertools.chain(self._ready, (timer[2] for timer in self._timers))
+        jobs = itertools.chain(self._ready, self._giving_way, (timer[2] for timer in self._timers))
         return (job for job in jobs if job[0] is not None)
 
     def run_ready(self) -> None:

@@ -21,13 +21,14 @@ class RunMonitor:
     def __init__(self, scenario: Scenario, crashed: Callable[[BaseException], None]) -> None:
         self.machines = Machines(scenario.seed)
         self.loop = Loop(self.machines, self._audit, crashed)  # type: ignore[abstract]
-        self.loop.shuffler = scenario.random("shuffle") if scenario.shuffle else None
+        self.loop.shuffler = scenario.random("shuffle") if scenario.shuffle or scenario.switches is not None else None
         self.entropy = scenario.random("entropy")
         self.error: ServiceError | None = None  # why the run was halted
         self.closed = False  # the run is over, so nothing more is held against it
         self.requests: Callable[[], int] = lambda: 0  # how many have arrived
         self.tasks: Callable[..., list[asyncio.Task[Any]]] = list  # all that have not ended, or one machine's
         self.tidy: Callable[[], None] = lambda: None  # is called now and then, to free memory
+        self.thread_starts: Callable[[], None] = lambda: None
         self.crashed = crashed
         self.redis: Callable[[], Target | None] = lambda: None  # for the clients that the running worker builds
         self._max_steps = scenario.max_steps

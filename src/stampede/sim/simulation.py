@@ -31,6 +31,7 @@ from .database import Database
 from .loop import MACHINE, Halt
 from .machines import Machine
 from .monitor import RunMonitor
+from .preemption import Preemption
 from .redis import blocking, client
 from .redis.link import Link
 from .redis.redirection import LinkTarget
@@ -79,6 +80,8 @@ class Simulation:
         self._loop = loop = monitor.loop
         self.run = run = Run(scenario, loop, self)
         monitor.requests, monitor.tasks = lambda: run.arrived, self._tasks
+        self.preemption = Preemption(scenario, monitor)
+        monitor.thread_starts = self.preemption.thread_starts
         self._database = Database(run, loop)
         self._server = Server(loop, scenario, monitor.halt)
         numbers = range(scenario.workers)
@@ -104,7 +107,7 @@ class Simulation:
         monitor, run = self._monitor, self.run
         annotations.listener = lambda text: run.marks.append(Mark(run.now, monitor.machines.current.worker, text))
         sys.set_asyncgen_hooks(finalizer=self._close_generator)
-        with _virtual(monitor, self._scenario.random("service").randbytes(16)):
+        with _virtual(monitor, self._scenario.random("service").randbytes(16)), self.preemption:
             self._launch()
             if not monitor.error:
                 run.open(self._loop.restart_clock(), _read_ahead(self._scenario.plan()))
@@ -117,7 +120,12 @@ class Simulation:
                 None
                 if monitor.error
                 else run.trace(
-                    Trace, service.name, size, _code=service, redis_evictions=self._server.evictions
+                    Trace,
+                    service.name,
+                    size,
+                    _code=service,
+                    _races=self.preemption.races,
+                    redis_evictions=self._server.evictions,
                 ).opened()
             )
             self._tear_down()

@@ -59,6 +59,7 @@ def _start(run: RunMonitor, thread: Any) -> None:
         raise RuntimeError("threads can only be started once")
     table, machine = of(run), run.machines.current
     ended = table.add(thread)
+    run.thread_starts()
     given = thread._context if sys.version_info >= (3, 14) else None
 
     def bootstrap() -> None:

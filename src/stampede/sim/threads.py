@@ -1,7 +1,7 @@
 """Threads on virtual time. Each is a greenlet, which hands whatever it waits for to a task of the event loop.
 
-So a thread gives way only where it waits, and a run repeats exactly. Events, conditions, semaphores, queues and
-executors are the standard library's own, on top of `Lock`.
+So a thread gives way only where it waits or where `preemption` interrupts it, and a run repeats exactly. Events,
+conditions, semaphores, queues and executors are the standard library's own, on top of `Lock`.
 """
 
 import _thread

@@ -37,3 +37,13 @@ def each_line(listener: Listener) -> Iterator[None]:
     finally:
         _listeners.remove(listener)
         sys.settrace(before)
+
+
+def switch_away(wait: Callable[..., object], *args: Any) -> None:
+    """A listener must block its thread through this. Python traces nothing while a listener runs, on any greenlet."""
+
+    def traced() -> None:
+        sys.settrace(sys.gettrace())  # Python 3.11 needs this to start tracing again
+        wait(*args)
+
+    sys.call_tracing(traced, ())

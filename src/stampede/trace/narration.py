@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from ..scenario import Scenario, faults
 from .problems import plural
 from .records import Command, Incident, Query, Request
 from .steps import Entry, lane_of
+from .trace import Trace
 
 _READS = {"GET", "MGET", "GETEX", "HGET", "HMGET", "HGETALL", "EXISTS", "SISMEMBER"}
 _WRITES = {"SET", "SET XX", "SETEX", "PSETEX", "MSET", "HSET", "SETBIT", "SADD", "BITFIELD", "BITOP"}
@@ -149,6 +150,17 @@ def is_refused(who: str, command: Command) -> str:
 
 def waits(who: str, code: str) -> str:
     return _sentence(f"{who} stops to wait, at `{code}`")
+
+
+def races(trace: Trace) -> list[str]:
+    """For a failure's message: what happened at the lines that its scenario names as `switches`."""
+    found = filter(None, (trace._races.get(line.strip()) for line in trace.scenario.switches or ()))
+    return [
+        f"Race:     A thread of {race.lane} was interrupted "
+        + (f"between these lines:\n  in {race.after}" if race.after else "at this line:")
+        + f"\n  in {race.before}\nMeanwhile {race.rival} ran this one:\n  in {race.meanwhile}"
+        for race in islice(found, 2)
+    ]
 
 
 def task_ends(who: str, cancelled: bool, error: str) -> str:

@@ -71,6 +71,17 @@ class Size:
 
 
 @dataclass(slots=True)
+class Race:
+    """A thread gave way between two lines, and other code of its worker ran meanwhile."""
+
+    lane: str
+    rival: str  # the other code's lane
+    after: str  # empty at its first line, and within a loop on one line
+    before: str
+    meanwhile: str  # of the lines that ran, the likeliest to conflict with those two
+
+
+@dataclass(slots=True)
 class Incident:
     """A fault as it was played."""
 

@@ -4,7 +4,7 @@ import math
 from array import array
 from bisect import bisect, bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from heapq import merge
@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from ..scenario import Scenario
 from .problems import Problem
-from .records import Command, Incident, Mark, Outcome, Query, Request, Size
+from .records import Command, Incident, Mark, Outcome, Query, Race, Request, Size
 from .table import Table, column
 
 # The field that says when a record of each table began.
@@ -41,6 +41,7 @@ class Trace:
     redirected: Sequence[str] = ()  # the addresses that the code's own Redis clients named
     live: bool = False
     _setup: "Trace | None" = field(default=None)
+    _races: Mapping[str, Race | None] = field(default_factory=dict)  # by the lines before which threads gave way
     _code: Any = field(default=None)  # the simulated service, with which `watch` plays the run again
 
     def between(self, start: float = -math.inf, end: float = math.inf) -> Self:
