@@ -29,7 +29,8 @@ from stampede.trace.steps import Selection
 def steps(cls, *phases, requests=None, **shop):
     trace = simulate(cls, Scenario(list(phases), **shop), quiet=True)
     numbers = requests or [request.number for request in trace.requests]
-    return sim.record(trace, Selection(numbers, trace.setup.start, trace.end, trace.setup.start, 0, [1])).steps
+    replay = sim.record(trace, Selection(numbers, trace.setup.start, trace.end, trace.setup.start, 0, [1]))
+    return replay and replay.steps
 
 
 def the(steps, words):

@@ -207,7 +207,9 @@ class Recorder:
         sent, lane = self._sent.pop(id(command)), lane_of(command.request, command.worker)
         keys = display.keys_of(sent.fields)
         holder = self._keys.writer(keys[0]) if keys else ""
-        changes = self._keys.refresh(lane, None if sent.task else keys)
+        if not sent.task:
+            self._keys.disown(keys)
+        changes = self._keys.refresh(lane, None if sent.task or command.name == "EXEC" else keys)
         if not sent.task and (self._selection.for_digest or not (changes and self._within)):
             return
         who = sent.task.who if sent.task else lane
@@ -341,6 +343,8 @@ class Recorder:
         for number in [number for number in self._open if self._run.requests[number].outcome != "pending"]:
             self._open.remove(number)
             kind, told = narration.ends(request := self._run.requests[number])
+            if request.version and any(isinstance(i.fault, faults.CallersEdit) for i in self._incidents):
+                told += " Its caller sets the price in that dict to 0."
             self._add(kind, lane_of(number, request.worker), told)
 
     def _finish(self, running: asyncio.Task[Any], task: _Task) -> None:

@@ -19,6 +19,7 @@ class WatchedKeys:
         """`zero` is the wall time at the scenario's time 0."""
         self._db, self._loop, self._zero = server.fake.dbs[0], server.loop, zero
         self._entries: dict[bytes, Entry | None] = {}  # the key that was used last comes last
+        self._foreign: set[bytes] = set()
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._entries
@@ -32,13 +33,18 @@ class WatchedKeys:
         for key in list(self._entries)[:-WATCHED]:
             del self._entries[key]
 
+    def disown(self, keys: Iterable[bytes]) -> None:
+        """Other traffic uses these keys, so they are not taken for ones that a script did not declare."""
+        if len(self._db._dict) <= SHOWN:
+            self._foreign.update(keys)
+
     def writer(self, key: bytes) -> str:
         return entry.writer if (entry := self._entries.get(key)) else ""
 
     def refresh(self, writer: str, keys: Iterable[bytes] | None = None) -> Changes:
         """Read `keys` or all again. While Redis has few keys, those that a script did not declare are found too."""
         if keys is None and len(self._db._dict) <= SHOWN:
-            self._entries = dict.fromkeys(self._db._dict) | self._entries
+            self._entries = dict.fromkeys(key for key in self._db._dict if key not in self._foreign) | self._entries
         changes = {}
         for key in list(self._entries) if keys is None else filter(self._entries.__contains__, keys):
             before, after = self._entries[key], self._read(key, writer)
