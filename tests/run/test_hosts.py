@@ -13,6 +13,7 @@ from services import marks, running
 
 from stampede import Burst, Scenario, StampedeError, Traffic, compare, mark, sim, simulate
 from stampede.run import reaper, supervisor
+from stampede.scenario.timings import Timings
 from stampede.service.packing import pack
 
 
@@ -66,6 +67,16 @@ def test_jobs_run_side_by_side_and_are_told_in_order(tmp_path, capsys):
     results = supervisor.run_jobs(jobs, sim.HOST, cores=2, limits=supervisor.Limits(seconds=60))
     assert list(results) == [(0, "a"), (1, "b")]
     assert capsys.readouterr().out == "ab"
+
+
+def has_imported(name, *used):
+    yield name in sys.modules
+
+
+def test_a_host_imports_the_courses_modules_once_for_all_jobs(forks):
+    asks = partial(has_imported, Timings.__module__)
+    results = supervisor.run_jobs([asks, partial(asks, Timings), asks], sim.HOST, cores=1)
+    assert [imported for _, imported in results] == [False, True, True]
 
 
 def alive(process):

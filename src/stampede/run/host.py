@@ -121,8 +121,12 @@ def main(preload: str, mode: str) -> None:
     gc.freeze()
     with suppress(EOFError, OSError):  # the owner is gone
         write(_IDLE)
-        while order := pickle.load(orders):
+        while True:
+            imports, order = pickle.load(orders)
             if mode == "fork":
+                for name in imports:  # once, and not again in the fork of each job
+                    importlib.import_module(name)
+                gc.freeze()
                 _run_job_in_fork(order, write)
             else:
                 _run_job(order, write)

@@ -62,7 +62,7 @@ class Host:
         self.inbox.append(("exited",))
         self.wake.set()
 
-    def send(self, order: bytes) -> None:
+    def send(self, order: tuple[list[str], bytes]) -> None:
         self.idle = False
         with suppress(OSError):  # its exit is in the inbox
             pickle.dump(order, self._orders)
@@ -97,7 +97,8 @@ class _Execution:
     """One job, from its sending until the caller has had all its results."""
 
     def __init__(self, job: Job, environment: Environment, limits: Limits) -> None:
-        self.order = pickle.dumps((environment, packing.dumps(job)))
+        pickled, imports = packing.dumps_with_imports(job)
+        self.order = imports, pickle.dumps((environment, pickled))
         self.output: deque[tuple[str, Any]] = deque()  # results and prints
         self.done, self.over = 0.0, False
         self.watchdog: Watchdog | None = None

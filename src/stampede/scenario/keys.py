@@ -80,8 +80,9 @@ def products_needed(keys: Keys) -> int:
             return 0
         case Sequence() if not isinstance(keys, str | bytes):
             require_number("The number of ids", len(keys), 1, MAX_PRODUCTS, whole=True)
-            for product in keys:
-                require_id("A product id", product)
+            if not isinstance(keys, range) and set(map(type, keys)) != {int}:  # each copy of a scenario comes here
+                for product in keys:
+                    require_id("A product id", product)
             return 0
     require_number("keys, unless it is a list of ids,", keys, 1, MAX_PRODUCTS, whole=True)
     return int(keys)

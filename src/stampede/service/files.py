@@ -4,12 +4,24 @@ import importlib.machinery
 import importlib.util
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from ..errors import ServiceError, UnusableFile
 from . import stubs, tracebacks
 from .interface import CLASS_NAME, require_service
+
+
+def run_file(file: str, names: dict[str, Any]) -> None:
+    """Run a Python file with `names` as its globals. Every worker of every run does, so it is compiled only once."""
+    exec(_compiled(Path(file).read_bytes(), file), names)
+
+
+@lru_cache
+def _compiled(source: bytes, file: str) -> CodeType:
+    return compile(source, file, "exec")
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class FileService:
         module = importlib.util.module_from_spec(spec)
         sys.modules["learner"] = module
         try:
-            exec(compile(self.file.read_bytes(), str(self.file), "exec"), vars(module))
+            run_file(str(self.file), vars(module))
         except (Exception, SystemExit) as error:
             raise UnusableFile(f"{self.file.name} cannot be run as Python:{tracebacks.describe(error)}") from None
         if not hasattr(module, CLASS_NAME):

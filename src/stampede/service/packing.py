@@ -21,7 +21,6 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 import cloudpickle
@@ -31,7 +30,7 @@ import redis.asyncio
 from ..errors import ServiceError
 from ..trace.values import as_text
 from . import tracebacks
-from .files import FileService
+from .files import FileService, run_file
 from .interface import Service, require_service
 
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
@@ -90,9 +89,14 @@ def pack(cls: type | Service) -> Service:
 
 def dumps(value: object) -> bytes:
     """Pickle anything else for another process, such as a scenario with the user's own kind of fault in it."""
+    return dumps_with_imports(value)[0]
+
+
+def dumps_with_imports(value: object) -> tuple[bytes, list[str]]:
+    """The pickle, and the names of the course's modules whose classes and functions are in it."""
     with _Packer(file := io.BytesIO()) as packer:
         packer.dump(value)
-    return file.getvalue()
+    return file.getvalue(), sorted(name for name in packer.modules if name and name.startswith("stampede."))
 
 
 class _Call:
@@ -122,6 +126,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._registered: set[types.ModuleType] = set()
         self.copies: dict[int, _ModuleCopy] = {}
         self.sources: dict[str, Any] = {}
+        self.modules: set[str | None] = set()  # of the classes and functions
 
     def __enter__(self) -> Self:
         _packing.acquire()
@@ -146,6 +151,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
                 public = {name: value for name, value in vars(obj).items() if not name.startswith("__")}
                 return _same, (self._copy(vars(obj)),), public
         elif isinstance(obj, type | types.FunctionType):
+            self.modules.add(obj.__module__)
             self._by_value(sys.modules.get(obj.__module__))
         elif isinstance(obj, _CACHED_FUNCTION) and tracebacks.is_learners(_filename(obj.__wrapped__)):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
@@ -190,7 +196,7 @@ def _new_module(attributes: dict[str, Any]) -> types.ModuleType:
             raise AttributeError(attribute)
         del names["__getattr__"]
         copied = dict(names)
-        exec(compile(Path(attributes["__file__"]).read_bytes(), attributes["__file__"], "exec"), names)
+        run_file(attributes["__file__"], names)
         names.update(copied)
         return getattr(module, attribute)
 
