@@ -3,6 +3,7 @@
 The parts are peers, cores, sliders, checks, scale and logs. The tables are Markdown, for docs/speed.md.
 """
 
+import importlib
 import io
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import click
 import psutil
@@ -86,10 +88,15 @@ def sliders():
 
 
 def checks():
-    yield ["Exercise", "Promises", "Check of the solution (s)"]
+    """The wrong answer is the first that the tests list for the exercise. Its time includes the shrinking."""
+    yield ["Exercise", "Promises", "Check of the solution (s)", "Check of a wrong answer (s)"]
+    times = []
     for exercise in exercises.in_order():
-        took = seconds(partial(examine, exercise, pack(solution(exercise.name))), 1)
-        yield [exercise.name, len(exercise.promises), f"{took:.1f}"]
+        _, wrong = importlib.import_module(f"answers.{exercise.name.replace('-', '_')}").WRONG[0]
+        times.append([seconds(partial(examine, exercise, pack(cls)), 1) for cls in (solution(exercise.name), wrong)])
+        yield [exercise.name, len(exercise.promises), *(f"{took:.1f}" for took in times[-1])]
+    for name, figure in {"median": median, "worst": max}.items():
+        yield [f"**{name}**", "", *(f"{figure(column):.1f}" for column in zip(*times, strict=True))]
 
 
 def measured(job):
