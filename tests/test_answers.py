@@ -15,6 +15,7 @@ from stampede.scenario.source import as_code
 from stampede.scenario.timings import Timings
 from stampede.service.packing import pack
 from stampede.solutions import solution
+from stampede.trace.digest import MOST_STEPS
 
 SLOW, SWEEP = pytest.mark.slow, pytest.mark.sweep
 SEEDS = [pytest.param(seed, marks=SWEEP if seed else SLOW) for seed in range(0, 2100, 100)]
@@ -90,8 +91,8 @@ def test_a_wrong_answer_fails_its_promise(name, promise, cls, seed):
     assert "Happened: " in verdict.message
     assert f"Happened: {cls.__name__} could not start" not in verdict.message
     assert not any(slip in verdict.message for slip in ("NameError", "AttributeError"))  # a slip in the test's class
-    if drawn := wording.picture(verdict):
-        assert drawn.as_text()
+    if verdict.requests:
+        assert 0 < sum(line[0] != " " for line in wording.digest_of(verdict).steps) <= MOST_STEPS
     if verdict.generated and verdict.trace:
         exec("\n".join(as_code(verdict.scenario)), pasted := {})
         wrong, *right = simulate_all([cls, solution(name), *answers(name).RIGHT], pasted["scenario"], False, True)

@@ -57,6 +57,14 @@ class OwnClock(Leases):
         return time.monotonic()
 
 
+class SharedMember(Leases):
+    """All who come in the same second add the same member, which counts once."""
+
+    async def take(self, token):
+        member = str(int(self.now()))
+        return await self.redis.eval(TAKE, 1, "permits", member, self.now()) is not None and member
+
+
 class ClearsAtTheStart(Leases):
     async def start(self):
         await self.redis.delete("permits")
@@ -115,6 +123,7 @@ RIGHT = [Leases, TenLocks]
 WRONG = [
     ("at-most", CountsAndThenTakes),
     ("at-most", OwnClock),
+    ("at-most", SharedMember),
     ("at-most", ClearsAtTheStart),
     ("at-most", CounterThatExpires),
     ("at-once", Waits),

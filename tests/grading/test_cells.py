@@ -18,7 +18,7 @@ def test_check_explains_a_failure_and_its_replay_line_runs(capsys):
     report = check("cache-aside", Talkative, seed=4)
     said = capsys.readouterr().out
     assert [verdict.status for verdict in report.verdicts] == ["passed", "passed", "failed", "passed"]
-    assert "asked for 1" not in said and "\x1b" not in said and "GETEX (read: found)" in said
+    assert "asked for 1" not in said and "\x1b" not in said and "GETEX product:" in said
 
     exec(said.partition("Replay:")[2].splitlines()[1].strip(), pasted := {"Talkative": Talkative})
     assert pasted["trace"].summary() == report.verdicts[2].trace.summary()

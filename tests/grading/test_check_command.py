@@ -1,6 +1,7 @@
 """`stampede check` and `stampede hint`."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -33,7 +34,11 @@ def test_a_failure_is_explained_and_its_replay_line_gives_the_same_run(script):
     result = stampede("check", "cache-aside", script(WRONG), "--seed", 7)
     assert result.exit_code == 1
     explained = result.stdout[result.stdout.index("fresh: broken") :]
-    assert all(part in explained for part in ("Expected:", "Happened:", "GET (read: found)", "--seed 7"))
+    assert all(
+        part in explained for part in ("Expected:", "Happened:", "Steps:", "EX 300 -> OK", "in get, line", "--seed 7")
+    )
+    (product,) = set(re.findall(r"Product (\d) (?:was still|changes|is deleted)", explained))
+    assert explained.count(f"Product {product} ") == 2  # its own change is the only one that is shown
     line = explained.partition("Replay:")[2].splitlines()[1]
     again = stampede(*(word.strip('"') for word in shlex.split(line, posix=sys.platform != "win32")[1:]))
     assert again.stdout.endswith(explained) and "cached" not in again.stdout.partition("\n\n")[0]
@@ -122,3 +127,19 @@ def test_hints_come_one_step_at_a_time():
     last = stampede("hint", "cache-aside", "fresh", 9).stdout
     assert "Hint 3 of 3" in last and "For more" not in last
     assert stampede("hint", "cache-aside", "nope").exit_code == 2
+
+
+def test_a_slip_gets_no_hint_in_the_terminal_or_on_a_page(tmp_path):
+    file = save(tmp_path / "class" / "ada.ipynb", IMPORTS, with_get("'<b>' + misspelt"), CHECK)
+    said = stampede("check", "cache-aside", file, "--only", "right").stdout
+    assert "NameError" in said and "hint" not in said.replace(str(file), "")
+    stampede("grade", file.parent, "--feedback", tmp_path)
+    page = (tmp_path / "ada.html").read_text(encoding="utf-8")
+    assert "Hint" not in page and "&lt;b&gt;" in page.partition("The steps that matter")[2] and "<b>" not in page
+
+
+def test_a_submission_is_played_again_in_its_own_folder(script):
+    """Elsewhere it would not find its file, and the run would go another way."""
+    (script("").parent / "ttl.txt").write_text("300")
+    file = script("from pathlib import Path", WRONG.replace("ex=300", "ex=int(Path('ttl.txt').read_text())"))
+    assert "in get, line" in stampede("check", "cache-aside", file, "--only", "fresh").stdout.partition("Steps:")[2]

@@ -1,6 +1,5 @@
 """From a platform's zip to marks, flags and each student's page."""
 
-import base64
 import html
 import re
 from pathlib import Path
@@ -91,12 +90,11 @@ def test_every_file_is_judged_or_listed_with_its_reason(graded):
         assert line in graded.said
 
 
-def test_a_page_tells_each_failure_with_its_picture_and_keeps_text_as_text(graded):
+def test_a_page_tells_each_failure_with_its_steps_and_keeps_text_as_text(graded):
     pages = {page.stem: page.read_text(encoding="utf-8") for page in (graded.home / "pages").iterdir()}
     assert set(pages) == set(graded.rows)
     assert all(words in pages["bo"] for words in ("fresh: broken", "Scenario:", "Expected:", "Happened:", "0.50"))
-    (picture,) = re.findall(r'src="data:image/png;base64,([^"]+)"', pages["bo"])
-    assert base64.b64decode(picture).startswith(b"\x89PNG")
+    assert re.search(r"The steps that matter.*in get, line \d+: .*GET \d -&gt; .*Hint: ", pages["bo"], re.S)
     assert "<script" not in pages["jo"] and html.escape("<script>alert(1)") in pages["jo"]
     assert "notes.pdf" in pages["ada"] and "notes.pdf" not in pages["bo"]
     assert not any("stampede-" in page or str(graded.home) in page for page in pages.values())

@@ -6,6 +6,7 @@ import pytest
 
 from live.defences import CAPACITIES, KILLED, SALE, SERVICES
 from stampede import Burst, Scenario, StampedeError, chart, simulate, timeline
+from stampede.trace.narration import kind_of
 
 pytestmark = pytest.mark.live
 
@@ -41,7 +42,7 @@ def test_defences_agree_exactly(servers, name, scenario, queries):
     assert live.redis_bytes == simulated.redis_bytes
     assert all(query.ended - query.started >= 0.05 for query in live.queries)
     if name == "both" and scenario.faults:
-        assert "SET NX (lock taken)" in timeline(live).as_text()
+        assert "lock taken" in {kind_of(command) for lane in timeline(live).lanes for command in lane.commands}
         assert timeline(live).png and chart({"simulated": simulated, "live": live}).png
 
 

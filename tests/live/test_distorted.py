@@ -49,7 +49,6 @@ def test_a_picture_of_the_run_or_of_a_slice_says_so(draw, title):
         picture = draw(trace, title=title)
         assert BEHIND in drawn(picture) and "reached 40 of 100" in picture.text
         assert "fell behind" in repr(trace) and trace.summary()["fell_behind"]
-    assert BEHIND in timeline(whole).as_text()
     assert BEHIND not in repr(draw(simulate(Plain, SALE), title=title))
 
 

@@ -6,6 +6,7 @@ from answers.cache_aside import Plain
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.image import imread
+from matplotlib.text import Text
 from services import Locked
 
 from stampede import (
@@ -58,8 +59,8 @@ def test_an_empty_run_can_be_drawn():
 def test_a_timeline_has_a_lane_for_each_request_with_its_steps_and_the_fault():
     drawn = timeline(simulate(Locked, Scenario([Burst(2)], faults=[Kill(at=QueryStarts(1))])))
     assert len(drawn.lanes) == 2
-    for words in ("GET (read: nothing)", "SET NX (lock taken)", "SET NX (lock busy)", "query", "lost", "killed"):
-        assert words in drawn.as_text()
+    words = {text.get_text() for text in drawn.figure.findobj(Text)}
+    assert words >= {"read: nothing", "lock taken", "lock busy", "query", "lost"} and "killed" in " ".join(words)
     assert drawn.png.startswith(b"\x89PNG")
 
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from importlib.resources import files
 
 import pytest
-from answers.cache_aside import Plain
 from redis.exceptions import RedisError
 from services import running
 
-from stampede import Burst, Change, DatabaseFails, RedisErrors, Scenario, Silence, SlowLink, simulate, timeline, watch
+from stampede import Burst, Change, DatabaseFails, RedisErrors, Scenario, SlowLink, simulate, timeline, watch
 from stampede.checking.stories import tell
 from stampede.trace.narration import kind_of
 from stampede.view.timelines import MARKERS
@@ -105,30 +104,6 @@ def test_an_error_is_no_busy_lock_and_no_write(error):
                 await redis.set("key", "value", **options)
 
     assert [kind for _, kind in kinds(once(body, faults=[RedisErrors(error)]))] == ["rejected"] * 3
-
-
-def test_a_timeline_folds_only_what_repeats_at_once():
-    class Polls(Plain):
-        async def get(self, product_id):
-            for _ in range(20):
-                await self.redis.get("product")
-                await self.redis.exists("lock")
-            await self.redis.eval("return 'taken'", 0)
-            product = await self.db.fetch(product_id)
-            await self.redis.eval("return 'released'", 0)
-            self.storing = asyncio.create_task(self.redis.set("product", 1))
-            return product
-
-    text = timeline(simulate(Polls, Scenario([Burst(1), Silence(1)]))).as_text()
-    assert re.sub(r"\d\.\d{3} ", "", text).partition(": ")[2] == (
-        "arrives, [GET (read: nothing), EXISTS (read: nothing)] x20, EVAL (delete or script), query, "
-        "EVAL (delete or script), ok, SET (write)"
-    )
-
-
-def test_a_long_lane_says_how_much_it_leaves_out():
-    trace = once(every_reply)
-    assert re.search(r"arrives, [^,]*, \(\d+ more\), [^,]*, [\d.]+ ok$", timeline(trace).as_text(most=2))
 
 
 def test_without_the_keys_a_repeated_write_is_not_said_to_change_nothing():

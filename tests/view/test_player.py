@@ -27,7 +27,6 @@ from stampede import (
     watch,
 )
 from stampede.api.watch import watch_failure
-from stampede.checking import wording
 from stampede.checking.checker import examine
 from stampede.service.packing import pack
 from stampede.view import player as player_module
@@ -89,7 +88,7 @@ def test_a_live_trace_has_the_steps_that_its_records_give():
 
 def failure(cls, exercise, promise):
     (verdict,) = examine(exercises.find(exercise), pack(cls), only=promise).verdicts
-    player = watch_failure(wording.picture(verdict), verdict.requests)
+    player = watch_failure(verdict.failure, "Broken")
     return player.steps[player.opening]
 
 

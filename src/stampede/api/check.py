@@ -2,7 +2,6 @@
 
 import json
 import sys
-import textwrap
 
 import click
 
@@ -50,10 +49,11 @@ def check(
         names = f'"{exercise}", "{verdict.promise.name}"'
         again = f"{names}, {_name_of(cls)}, seed={verdict.seed}" + f", runs={runs}" * (runs is not None)
         again += f", ttl={ttl}, query_time={query_time}" * (timings != Timings())
-        steps = wording.consequences(report, verdict)
+        steps = [*wording.consequences(report, verdict), *(_steps(verdict) if number < wording.MOST_DIGESTS else ())]
         if verdict.status == "failed":
             steps += wording.replay_step(f"from stampede import replay; trace = replay({again})")
-        steps.append(f"Stuck?    {'from stampede import hint; ' * (not found.lab)}hint({names})")
+        if not verdict.slip:
+            steps.append(f"Stuck?    {'from stampede import hint; ' * (not found.lab)}hint({names})")
         _say(wording.explanation(verdict, _name_of(cls), *steps))
         if number == 0:
             _draw(verdict)
@@ -101,8 +101,10 @@ def replay(
         ).verdicts
     if verdict.trace is None:
         raise ServiceError(verdict.message)
-    kept = verdict.status == "passed"
-    _say(f"{promise}: kept on seed {seed}" if kept else wording.explanation(verdict, _name_of(cls)).lstrip())
+    if verdict.status == "passed":
+        _say(f"{promise}: kept on seed {seed}")
+    else:
+        _say(wording.explanation(verdict, _name_of(cls), *_steps(verdict)).lstrip())
     _draw(verdict)
     return verdict.trace
 
@@ -126,12 +128,18 @@ def _say(text: str) -> None:
     print(text if _in_ipython() else click.unstyle(text), flush=True)
 
 
+def _steps(verdict: Verdict) -> list[str]:
+    """A notebook has the player, and needs only to hear what the fault changed."""
+    if not _in_ipython():
+        return wording.sections(wording.digest_of(verdict))
+    has_faults = (failure := verdict.failure) and failure.faults
+    return wording.sections(wording.digest_of(verdict)._replace(steps=())) if has_faults else []
+
+
 def _draw(verdict: Verdict) -> None:
-    if drawn := wording.picture(verdict):
-        if _in_ipython():
-            watch_failure(drawn, verdict.requests)._ipython_display_()
-        else:
-            print("\n" + textwrap.indent(drawn.as_text(), "  "))
+    title = f"Broken: {verdict.promise.statement}"
+    if _in_ipython() and (failure := verdict.failure) and (player := watch_failure(failure, title)):
+        player._ipython_display_()
 
 
 def _in_ipython() -> bool:

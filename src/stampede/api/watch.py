@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import accumulate
 
 from .. import sim
 from ..errors import StampedeError, require_number
 from ..run.progress import watcher
 from ..trace import Request, Trace
-from ..trace.narration import SCRIPTS
 from ..trace.outline import outline
-from ..trace.steps import Selection, Step, lane_of
+from ..trace.selection import Failure, select
+from ..trace.steps import Selection, Step
 from ..view.charts import chart
 from ..view.player import Player
 from ..view.player.flow import Flow
@@ -39,7 +38,7 @@ def watch(
     if requests is None and not 0 < len(trace.requests) <= MAX_LANES:
         return Player(chart(trace, title), lambda room: Flow(trace).data(room, at))
     still = timeline(trace, requests, title)
-    selection = _selection(trace, still.requests, at)
+    selection = select(trace, still.requests, at)
 
     def opening(steps: Sequence[Step]) -> int:
         return next((n for n, step in enumerate(steps) if at is None or step.time >= at - 1e-6), len(steps) - 1)
@@ -47,51 +46,12 @@ def watch(
     return StepPlayer(still, still.requests, partial(_record, trace, selection), opening)
 
 
-def watch_failure(still: Timeline, suspects: Sequence[Request]) -> Player:
-    """The player of a failed check, open at the moment when the promise breaks.
-
-    The last of `suspects` broke it. Where several got the same bad answer, the check's message names the first.
-    With no suspects, it shows what the workers did by themselves, and opens at their busiest.
-    """
-    trace, culprit = still.trace, suspects[-1] if suspects else None
-    if culprit and (culprit.outcome in ("wrong", "timed out") or culprit.stale):
-        culprit = next(r for r in suspects if (r.outcome, bool(r.stale)) == (culprit.outcome, bool(culprit.stale)))
-    requests = trace.requests if culprit and len(trace.requests) <= MAX_LANES // 2 else still.requests
-    lane, kinds, time = "", {"end", "bad end"}, trace.start
-    if culprit:
-        lane, time = lane_of(culprit.number, culprit.worker), culprit.ended
-        loads = [query for query in trace.queries if query.product == culprit.product and query.started is not None]
-        again = [query.started for query in loads[1:] if query.request == culprit.number]
-        if culprit.outcome == "ok" and not culprit.stale and again:  # what is wrong with it is a query too many
-            kinds, time = {"query"}, again[-1] or 0
-
-    def opening(steps: Sequence[Step]) -> int:
-        if not culprit:
-            running = list(accumulate({"query": 1, "query ends": -1}.get(step.kind, 0) for step in steps))
-            return running.index(max(running)) if any(running) else len(steps) - 1
-        own = [n for n, step in enumerate(steps) if step.kind in kinds and step.lane.removesuffix("'s task") == lane]
-        return own[-1] if own else len(steps) - 1
-
-    record = partial(_record, trace, _selection(trace, requests, time))
-    shows = culprit is not None and (culprit.outcome != "ok" or culprit.stale > 0 or "query" in kinds)
-    return StepPlayer(still, requests, record, opening, flagged=shows)
-
-
-def _selection(trace: Trace, requests: Sequence[Request], focus: float | None) -> Selection:
-    """Of a run with other traffic, the time from the last fault before the requests until they have ended."""
-    numbers, start, end = {request.number for request in requests}, trace.start, trace.end
-    if requests:
-        first = min(request.arrived for request in requests)
-        earlier = [max(incident.start, trace.start) for incident in trace.incidents if incident.start <= first]
-        if len(requests) < len(trace.requests):
-            start, end = max(earlier, default=first), min(end, max(request.ended for request in requests))
-        else:
-            start = min(earlier, default=first)
-    own = (c.key for c in trace.commands if c.request in numbers and c.name not in SCRIPTS)
-    keys = [key if isinstance(key, bytes) else str(key).encode(errors="replace") for key in own]
-    products = list(dict.fromkeys(request.product for request in requests))[:3]
-    focus = start if focus is None else focus
-    return Selection(sorted(numbers), start, end, trace.setup.start, focus, products, list(dict.fromkeys(keys))[:8])
+def watch_failure(failure: Failure, title: str) -> Player | None:
+    """The player of a failed check, open at the moment when the promise breaks. None if there is nothing to draw."""
+    trace, culprit, still = failure.trace, failure.culprit, Timeline(failure.trace, failure.requests, title)
+    record = partial(_record, trace, select(trace, failure.followed, failure.time))
+    shows = culprit is not None and (culprit.outcome != "ok" or culprit.stale > 0 or failure.extra_query)
+    return StepPlayer(still, failure.followed, record, failure.breaking, flagged=shows) if still.lanes else None
 
 
 def _record(trace: Trace, selection: Selection) -> Recording:

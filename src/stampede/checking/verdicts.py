@@ -9,7 +9,8 @@ from ..scenario.source import as_code
 from ..scenario.timings import Timings
 from ..service import redirection
 from ..trace import Request, Trace
-from ..trace.problems import plural
+from ..trace.problems import SLIPS, plural
+from ..trace.selection import Failure
 from .promises import Exercise, Promise
 
 PromiseStatus = Literal["passed", "failed", "untested", "not attempted", "not tried"]
@@ -39,6 +40,11 @@ class Verdict:
     runs: int = 0  # that the promise was judged on
     redirected: frozenset[str] = frozenset()  # the addresses that the code's own Redis clients named
     same_as: str | None = None  # the earlier promise whose failure explains this verdict too
+    slip: bool = False  # a halt or a mistake such as a misspelt name broke it, so the promise's hints would mislead
+
+    @property
+    def failure(self) -> Failure | None:
+        return Failure(self.trace, self.requests) if self.trace and self.status == "failed" else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,10 +140,16 @@ def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, 
             if verdict.symptoms & first.symptoms:
                 verdict = replace(verdict, same_as=first.promise.name)
                 break
-        linked.append(verdict)
+        linked.append(replace(verdict, slip=_is_slip(verdict)))
     rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
     notices = timings.notice, redirection.notice(address for verdict in verdicts for address in verdict.redirected)
     return Report(exercise, linked + rest, only, runs, list(filter(None, notices)))
+
+
+def _is_slip(verdict: Verdict) -> bool:
+    """A trace has only the first exception of each kind of problem, so the requests' own count too."""
+    first = any(problem.cause == "slip" for problem in (verdict.trace.problems if verdict.trace else ()))
+    return bool(verdict.halt) or first or any(r.detail.partition(":")[0] in SLIPS for r in verdict.requests)
 
 
 def _not_tried(promise: Promise, cause: Verdict) -> Verdict:

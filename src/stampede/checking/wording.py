@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import click
 
+from .. import sim
 from ..scenario.source import as_code
+from ..trace.digest import Digest, digest
 from ..trace.problems import plural
-from ..view.timelines import Timeline
 from .checker import MOST_RUNS
 from .promises import Exercise
 from .verdicts import OUTCOMES, Report, Verdict
@@ -22,6 +24,7 @@ _MARKS = {
 }
 WIDTH = 100
 MOST_LINES = 14
+MOST_DIGESTS = 3  # of one report, since each plays its run again
 
 
 def overview(report: Report, option: str, runs: int | None) -> str:
@@ -85,20 +88,23 @@ def hints(exercise: Exercise, promise: str | None, step: int, call: Callable[...
     return "\n".join([*lines, f"For more: {call(exercise.name, promise, step + 1)}"] if step < len(texts) else lines)
 
 
-def picture(verdict: Verdict) -> Timeline | None:
-    """The requests that show the failure; with none, what the workers did by themselves."""
-    if (trace := verdict.trace) is None or verdict.status != "failed":
-        return None
-    setup = trace.setup
-    whole = replace(
-        trace,
-        start=setup.start,
-        requests=[*setup.requests, *trace.requests],
-        queries=[*setup.queries, *trace.queries],
-        listings=[*setup.listings, *trace.listings],
-        commands=[*setup.commands, *trace.commands],
-        incidents=[*setup.incidents, *(i for i in trace.incidents if i not in setup.incidents)],
+def digest_of(verdict: Verdict, **confinement: Any) -> Digest:
+    """Plays a failure again, with its faults and without. The options are those of `sim.record`."""
+    if not (failure := verdict.failure) or not (played := sim.record(failure.trace, failure.selection, **confinement)):
+        return Digest()
+    if not failure.faults:
+        return digest(failure, played, None)
+    return digest(
+        failure, played, sim.record(failure.trace, failure.compared, instead=failure.faultless, **confinement)
     )
-    requests = sorted(verdict.requests, key=lambda request: request.number)
-    drawn = Timeline(whole, requests, f"Broken: {verdict.promise.statement}")
-    return drawn if drawn.lanes else None
+
+
+def sections(told: Digest) -> list[str]:
+    """Its parts, each beside its label. Sentences are wrapped, and the indented code below them is not."""
+    lines = []
+    for label, part in (("Steps:", told.steps), ("Differs:", told.parting)):
+        wrapped = (
+            [line] if line[0] == " " else textwrap.wrap(line, WIDTH - 10, subsequent_indent="  ") for line in part
+        )
+        lines += [f"{label * (number == 0):10}{line}" for number, line in enumerate(chain(*wrapped))]
+    return lines

@@ -21,6 +21,7 @@ from ..grading.submission import Result, opened
 from ..run.progress import progress_is_off, watcher
 from ..scenario.timings import QUERY_TIME, TTL, Timings
 from ..sim import require_python_file
+from ..trace.digest import Digest
 from .run import scalable
 
 
@@ -83,7 +84,9 @@ def _check(
         redirect_stdout(sys.stderr),
         watcher.get().preview() as preview,
     ):
-        result = submission.check(found, only=only, seed=seed, runs=runs, timings=timings, prints=prints, found=preview)
+        result = submission.check(
+            found, only=only, seed=seed, runs=runs, timings=timings, prints=prints, digests=not as_json, found=preview
+        )
     notes, ignored = submission.reading.notes, submission.reading.ignored.get(exercise)
     if result.status == "unreadable":
         raise StampedeError("\n".join([result.cause, *notes]))
@@ -107,13 +110,14 @@ def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, 
         click.echo("\n" + textwrap.fill(result.cause, wording.WIDTH))
     for verdict in [] if result.cause else wording.worth_explaining(result.report):
         name, steps = verdict.promise.name, wording.consequences(result.report, verdict)
-        if lanes := result.timelines.get(name):
-            steps += ["Timeline, in seconds:", *(f"  {lane}" for lane in lanes.splitlines())]
+        steps += wording.sections(result.digests.get(name, Digest()))
         if verdict.seed is not None:
             which = ["search"] if exercise == "general" else ["check", exercise]
             again = command(*which, str(file), "--only", name, "--seed", str(verdict.seed), *options, "--prints")
             steps += wording.replay_step(again)
-        click.echo(wording.explanation(verdict, service, *steps, f"Stuck?    {command('hint', exercise, name)}"))
+        if not verdict.slip:
+            steps.append(f"Stuck?    {command('hint', exercise, name)}")
+        click.echo(wording.explanation(verdict, service, *steps))
     if notes:
         click.echo("\n".join(["", "These cells did not run to their end:", *(f"  {note}" for note in notes)]))
 

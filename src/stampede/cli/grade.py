@@ -76,7 +76,7 @@ def grade(
                 "Name another place, or add --overwrite."
             )
         limits = replace(LIMITS, seconds=timeout, megabytes=memory)
-        transcripts = grade_class(students, wanted, limits, jobs, pictures=bool(folder))
+        transcripts = grade_class(students, wanted, limits, jobs, digests=bool(folder))
     if not transcripts[0].grades:
         raise StampedeError(
             f"No file in {download} can be read as a lab, or says which it answers. Name it with --lab."

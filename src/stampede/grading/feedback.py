@@ -1,6 +1,5 @@
-"""A page for each student: one HTML file with no script, which holds its own pictures and nobody else's results."""
+"""A page for each student: one HTML file with no script, which holds nobody else's results."""
 
-import base64
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ import click
 
 from ..checking import wording
 from ..checking.verdicts import OUTCOMES
+from ..trace.digest import Digest
 from .grades import Grade, Transcript
 from .roster import Student
 from .solutions import FIRST_EXERCISE
@@ -27,7 +27,6 @@ table { border-collapse: collapse; }
 th, td { padding: 0.25rem 1.5rem 0.25rem 0; border-bottom: 1px solid #8885; text-align: left; vertical-align: top; }
 td:not(:last-child) { white-space: nowrap; }
 pre { padding: 0.75rem; background: #8881; font-size: 0.85rem; white-space: pre-wrap; overflow-wrap: anywhere; }
-img { max-width: 100%; }
 .failed td:nth-child(2) { color: light-dark(#b3261e, #ff8a80); font-weight: bold; }
 </style>"""
 
@@ -89,11 +88,12 @@ def _exercise(grade: Grade) -> Iterator[str]:
         story = click.unstyle(wording.explanation(verdict, result.class_name, *wording.consequences(report, verdict)))
         heading, _, body = story.strip().partition("\n")
         yield from (_tag("h3", heading), _tag("pre", body))
-        if png := result.pictures.get(promise.name):
-            alt = escape(f"A timeline of the failure. {result.timelines[promise.name]}")
-            yield f'<img alt="{alt}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+        told = result.digests.get(promise.name, Digest())
+        for title, lines in (("The steps that matter", told.steps), ("What the fault changed", told.parting)):
+            yield from (_tag("h4", title), _tag("pre", "\n".join(lines))) if lines else ()
         if verdict.status == "failed":
-            yield _tag("p", f"Hint: {promise.hints[0]}")
+            if not verdict.slip:
+                yield _tag("p", f"Hint: {promise.hints[0]}")
             again = f'check("{name}", {result.class_name}, only="{promise.name}")'
             yield f"<p>To see this failure again, run {_tag('code', again)} in your lab.</p>"
 

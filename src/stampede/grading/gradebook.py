@@ -44,19 +44,19 @@ def assess(
     limits: Limits,
     jobs: int = CORES,
     *,
-    pictures: bool = False,
+    digests: bool = False,
 ) -> dict[str, list[Result]]:
     """A result for each learner and exercise: those `wanted`, or those of every lab that somebody handed in."""
     course = exercises.in_order()
     files = [file for own in learners.values() for file in own]
     # A Python file may not say what it answers, and then has to wait until the others have shown what was set.
     unplaced = [file for file in files if wanted is None and is_plain_python(file) and not _named_by(file)]
-    marked = _mark_all([file for file in files if file not in unplaced], wanted or course, limits, jobs, pictures)
+    marked = _mark_all([file for file in files if file not in unplaced], wanted or course, limits, jobs, digests)
     if wanted is None:
         labs = {result.report.exercise.lab for each in marked.values() for result in each.answered.values()}
         labs |= {exercise.lab for file in marked for exercise in _named_by(file)}
         wanted = [exercise for exercise in course if exercise.lab in labs]
-        marked |= _mark_all(unplaced, wanted, limits, jobs, pictures)
+        marked |= _mark_all(unplaced, wanted, limits, jobs, digests)
     return {name: [_best(e, {f: marked[f] for f in own}) for e in wanted] for name, own in learners.items()}
 
 
@@ -103,7 +103,7 @@ def _best(exercise: Exercise, marked: Mapping[Path, _Marked]) -> Result:
 
 
 def _mark_all(
-    files: Sequence[Path], wanted: Sequence[Exercise], limits: Limits, jobs: int, pictures: bool
+    files: Sequence[Path], wanted: Sequence[Exercise], limits: Limits, jobs: int, digests: bool
 ) -> dict[Path, _Marked]:
     stopped = threading.Event()
     course = exercises.in_order()
@@ -120,7 +120,7 @@ def _mark_all(
 
     def check(submission: Submission, exercise: Exercise) -> Result:
         try:
-            return submission.check(exercise, pictures=pictures, cores=max(1, jobs // len(files)))
+            return submission.check(exercise, digests=digests, cores=max(1, jobs // len(files)))
         except Exception as error:
             stop_if_asked(0)
             return ungraded(exercise, error, submission.file)

@@ -40,10 +40,10 @@ class Transcript:
 
 
 def grade_class(
-    students: Sequence[Student], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int, pictures: bool
+    students: Sequence[Student], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int, digests: bool
 ) -> list[Transcript]:
     work = {student.name: [file.path for file in student.files if not file.skipped] for student in students}
-    results = assess(work, wanted, limits, jobs, pictures=pictures)
+    results = assess(work, wanted, limits, jobs, digests=digests)
     return [_transcript(student, results[student.name]) for student in students]
 
 

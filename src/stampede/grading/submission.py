@@ -7,7 +7,6 @@ import os
 import shutil
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from ..errors import Unplayable
 from ..run.jobs import Environment
 from ..run.progress import Progress
 from ..run.watchdog import Limits
+from ..trace.digest import Digest
 from .bugs import grader_failed
 from .reader import LIMITS, NoAnswer, read
 from .solutions import runs_course_code
@@ -31,8 +31,6 @@ Standing = Literal["passed", "untested", "unfinished", "failed", "timed out", "u
 
 MOST_NEIGHBOURS, LARGEST_NEIGHBOUR = 200, 2**20  # files and bytes
 
-_drawing = threading.Lock()  # matplotlib is not thread-safe
-
 
 @dataclass(frozen=True)
 class Result:
@@ -40,9 +38,8 @@ class Result:
     status: Standing
     file: Path | None = None
     cause: str = ""  # why no promise could be tried
-    timelines: dict[str, str] = field(default_factory=dict)  # as text, by broken promise
+    digests: dict[str, Digest] = field(default_factory=dict)  # by broken promise, if they were asked for
     class_name: str | None = None  # of the class that was judged
-    pictures: dict[str, bytes] = field(default_factory=dict)  # the same timelines as PNG, if they were asked for
     others: Sequence["Result"] = ()  # of the learner's other files for this exercise
     outranked: "Result | None" = None  # of the notebook with the lab's own name, if another notebook did better
 
@@ -85,7 +82,7 @@ class Submission:
         *,
         only: str | None = None,
         prints: bool = False,
-        pictures: bool = False,
+        digests: bool = False,
         **options: Any,
     ) -> Result:
         """The `options` are those of `examine`."""
@@ -107,13 +104,14 @@ class Submission:
             )
             return replace(untried(exercise, NoAnswer("failed", cause), self.file, only), class_name=service.name)
         status: Standing = "timed out" if any(verdict.stalled for verdict in report.verdicts) else report.status
-        drawn = {v.promise.name: picture for v in report.verdicts if (picture := wording.picture(v))}
-        timelines = {name: picture.as_text() for name, picture in drawn.items()}
-        with _drawing:
-            told = [v.promise.name for v in wording.worth_explaining(report) if pictures]
-            pngs = {name: drawn[name].png for name in told if name in drawn}
+        told = {
+            verdict.promise.name: wording.digest_of(
+                verdict, environment=environment, limits=limits, progress=self._progress
+            )
+            for verdict in wording.worth_explaining(report)[: wording.MOST_DIGESTS * digests]
+        }
         light = [replace(verdict, trace=None) for verdict in report.verdicts]  # a class's traces would fill the memory
-        return Result(replace(report, verdicts=light), status, self.file, "", timelines, service.name, pngs)
+        return Result(replace(report, verdicts=light), status, self.file, "", told, service.name)
 
     def _no_call(self, exercise: Exercise) -> NoAnswer:
         if ignored := self.reading.ignored.get(exercise.name):

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ..errors import DatabaseError, ServiceError, Unavailable
 from ..service import slips, tracebacks
-from ..trace.problems import Example, Kind
+from ..trace.problems import SLIPS, Example, Kind
 from .threads import REQUEST, Threaded
 
 Call = int | str  # a request's number, or the name of a call of on_change
@@ -80,6 +80,7 @@ class Worker:
             self._halt(slip)
         if kind not in self._first:
             unwritten, database = isinstance(error, NotImplementedError), isinstance(error, DatabaseError)
-            cause: Any = "unwritten" if unwritten else "database" if database else None
+            other = "slip" if type(error).__name__ in SLIPS else None
+            cause: Any = "unwritten" if unwritten else "database" if database else other
             self._first[kind] = Example(tracebacks.describe(error), cause)
         return self._first[kind]

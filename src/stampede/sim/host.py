@@ -7,7 +7,7 @@ import inspect
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from types import FrameType
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..service.interface import Service
 from ..service.packing import pack
 from ..trace import Trace, transport
 from ..trace.steps import Replay, Selection
-from . import hooks, machines, tracing
+from . import hooks, machines
 from .recorder import Recorder
 from .simulation import Simulation
 
@@ -95,7 +95,7 @@ def play_job(service: Service, scenario: Scenario) -> Iterator[dict[str, Any]]:
 
 def record_job(service: Service, scenario: Scenario, selection: Selection) -> Iterator[tuple[Replay, object]]:
     recorder = Recorder(service, scenario, selection)
-    with tracing.each_line(recorder.note_line) if selection.for_digest else nullcontext():
+    with recorder.listening:
         trace = recorder.simulation.play()
     yield recorder.replay(), selection.fingerprint(trace)
 

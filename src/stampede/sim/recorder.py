@@ -6,6 +6,7 @@ A simulation is repeatable, so an ordinary run records none of this. The recorde
 import asyncio
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +28,7 @@ from .redis.link import LONGEST, Link
 from .redis.watched import SHOWN, WatchedKeys
 from .simulation import Simulation
 from .source import Sources
+from .tracing import each_line
 
 MOST_STEPS = 8_000  # before they are folded; at most half of them come after the selection's focus
 MOST_TASKS = 50  # of the oldest, and of the newest, whose lines a step has
@@ -109,6 +111,7 @@ class Recorder:
         self._steps: deque[Step] = deque(maxlen=MOST_STEPS)
         self._just_run: list[tuple[int | None, tracebacks.Place]] = []  # with the request that ran the line
         self._last_run: dict[tuple[str, tracebacks.Place], float] = {}
+        self.listening, self._listens = ExitStack(), False  # to the lines that run; close it after the run
 
     def replay(self) -> Replay:
         """Arrivals are worded last, since a request in the queue that sync workers share has no worker yet."""
@@ -119,12 +122,6 @@ class Recorder:
             (lane, line): at for (lane, place), at in self._last_run.items() for line in self._sources.lines([place])
         }
         return Replay(steps if self._selection.for_digest else folded(steps), ran)
-
-    def note_line(self, frame: FrameType) -> None:
-        """It counts when its step of the loop ends, so the lines that the run's teardown sets off never do."""
-        if (request := REQUEST.get()) is None or request in self._followed:
-            code = frame.f_code
-            self._just_run.append((request, tracebacks.Place(code.co_filename, frame.f_lineno, code.co_name)))
 
     @property
     def _now(self) -> float:
@@ -251,13 +248,11 @@ class Recorder:
         self._expire_keys()
         ran: Any = getattr(self._loop.last, "__self__", None)
         self._loop.last = task = None  # so that a step which a pause has held back names no task
+        if self._selection.for_digest and self._is_unrelated(context):
+            return
         if context is not None and MACHINE in context:
             ran = _acting(ran, context.get(CALLER))
             task = self._task(ran, context.get(REQUEST), context[MACHINE].worker)
-            for request, place in self._just_run:
-                self._last_run.pop(key := (lane_of(request, context[MACHINE].worker), place), None)
-                self._last_run[key] = self._now
-        self._just_run.clear()
         moved = task is not None and self._move(ran, task)
         asked = self._queries_seen < len(self._run.queries)
         self._note_arrivals()
@@ -270,11 +265,36 @@ class Recorder:
             )
         self._note_commands()
         self._note_faults()
+        if self._selection.for_digest:
+            self._note_lines(context)
         self._note_endings()
         if task and ran.done():
             self._finish(ran, task)
         if self._now > self._selection.end >= 0 and not (self._to_come or self._open or self._queries):
             self._stop_if_done()
+
+    def _is_unrelated(self, context: Context | None) -> bool:
+        """Whether the step belongs to other traffic, and can have brought nothing that is shown."""
+        request = None if context is None else context.get(REQUEST)
+        news = self._queries or self._just_run or self._incidents_seen < len(self._run.scheduler.incidents)
+        return not (request is None or request in self._followed or news)
+
+    def _note_lines(self, context: Context | None) -> None:
+        """Lines count when their step ends, so those of the run's teardown never do. Listening to them is slow."""
+        early = self._now <= self._selection.lines_until
+        for request, place in self._just_run:
+            if context and MACHINE in context and (early or request in self._open):
+                self._last_run.pop(key := (lane_of(request, context[MACHINE].worker), place), None)
+                self._last_run[key] = self._now
+        self._just_run.clear()
+        if self._listens != (wanted := early or bool(self._open)):
+            self._listens = wanted
+            self.listening.enter_context(each_line(self._hear)) if wanted else self.listening.close()
+
+    def _hear(self, frame: FrameType) -> None:
+        if (request := REQUEST.get()) is None or request in self._followed:
+            code = frame.f_code
+            self._just_run.append((request, tracebacks.Place(code.co_filename, frame.f_lineno, code.co_name)))
 
     def _stop_if_done(self) -> None:
         """The rest of the run is not played, once the requests' own tasks have ended too."""
@@ -390,7 +410,8 @@ class Recorder:
                 return
             self._incidents_seen += 1
             self._incidents = in_force([*self._incidents, incident], self._loop.now)
-            if self._within:
+            aside = isinstance(incident.fault, faults.Change) and incident.fault.product not in self._selection.products
+            if self._within and not (aside and self._selection.for_digest):
                 told = narration.fault_begins(incident, self._run.scenario, self._run.scheduler.incidents)
                 self._add("fault", "", told)
             if isinstance(incident.fault, faults.Kill | faults.Restart):

@@ -28,7 +28,7 @@ def _on_line(frame: FrameType, event: str, value: Any) -> Any:
 
 @contextmanager
 def each_line(listener: Listener) -> Iterator[None]:
-    """Python has one trace function, so all listeners share it."""
+    """Python has one trace function, so all listeners share it. They may leave in any order."""
     before = sys.gettrace()
     _listeners.append(listener)
     sys.settrace(_on_call)
@@ -36,7 +36,8 @@ def each_line(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
-        sys.settrace(before)
+        if not _listeners:
+            sys.settrace(None if before is _on_call else before)
 
 
 def switch_away(wait: Callable[..., object], *args: Any) -> None:

@@ -8,7 +8,17 @@ from typing import Literal, NamedTuple
 from .records import Request
 
 Kind = Literal["failed", "wrong", "timed out", "on_change", "background", "restart", "runner"]
-Cause = Literal["unwritten", "database"]  # the exception was a NotImplementedError, or a DatabaseError
+Cause = Literal["unwritten", "database", "slip"]  # it was a NotImplementedError, a DatabaseError, or one of SLIPS
+# These exceptions come from a mistake in the code, such as a misspelt name. redis-py's DataError is for a bad argument.
+SLIPS = (
+    "NameError",
+    "UnboundLocalError",
+    "AttributeError",
+    "TypeError",
+    "ImportError",
+    "ModuleNotFoundError",
+    "DataError",
+)
 
 _OPENINGS = {
     "failed": "{requests} failed. The first raised:",

@@ -26,6 +26,9 @@ class Line(NamedTuple):
     def code(self) -> str:
         return self.function.source.split("\n")[self.number - self.function.first_line].strip()
 
+    def __str__(self) -> str:
+        return f"in {self.function.name.rpartition('.')[2]}, line {self.number}: {self.code}"
+
 
 class Position(NamedTuple):
     """Where one task stands."""
@@ -59,6 +62,11 @@ class Step:
     faults: tuple[str, ...] = ()  # those in force
     line: Line | None = None  # the learner's innermost one, of the task that took this step
 
+    @property
+    def owner(self) -> str:
+        """The lane of the request or the worker, whichever of its tasks took the step."""
+        return self.lane.partition("'")[0]
+
     def ttl(self, key: str) -> float:
         """The seconds that a key has left."""
         return (self.keys or {})[key].expires - self.time
@@ -83,6 +91,7 @@ class Selection:
     products: Sequence[int] = ()
     keys: Sequence[bytes] = ()  # that the requests are known to use
     for_digest: bool = False  # the steps are not folded, other traffic has none, and `Replay.last_run` is filled
+    lines_until: float = math.inf  # after this, it is filled only for the requests that are under way
 
     def fingerprint(self, trace: Trace) -> object:
         """The same for two runs if this part of them went the same way."""

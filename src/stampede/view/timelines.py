@@ -1,8 +1,8 @@
 """A close-up of a few requests, one lane each: what they asked Redis, when they waited, and how they ended."""
 
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_LANES = 12
-LONGEST_ROUND = 4  # steps of a polling loop
 
 # For each kind of command: its marker, its colour, and whether it is filled.
 MARKERS = {
@@ -86,44 +85,6 @@ class Timeline(Picture):
         spans += [(query.asked, query.ended) for lane in self.lanes for query in lane.queries]
         spans += [(c.sent, c.ran or c.sent) for lane in self.lanes for c in lane.commands]
         return min(start for start, _ in spans), max(end for _, end in spans)
-
-    def as_text(self, most: int = 8) -> str:
-        """The same lanes for a terminal, each in order of time, with `most` steps besides its arrival and its end."""
-        told = []
-        for lane in self.lanes:
-            steps = [(c.sent if c.ran is None else c.ran, f"{c.name} ({kind_of(c)})") for c in lane.commands]
-            steps += [(q.asked, "query (failed)" if q.failed else "query") for q in lane.queries]
-            if request := lane.request:
-                steps = [(request.arrived, "arrives"), *steps, (request.ended, ending(request))]
-            parts = list(_rounds(sorted(steps, key=lambda step: step[0])))
-            told.append(f"{' '.join(lane.name.split())}: {_shortened(parts, most + 2 * bool(request))}")
-        start, end = self._window()
-        played = Counter(f"{i.start:.3f} {i.label}" for i in self.trace.incidents if i.start <= end and i.end >= start)
-        faults = [f"{fault} x{count}" if count > 1 else fault for fault, count in played.items()]
-        if faults:
-            told.append(f"faults: {_shortened(faults, most)}")
-        return "\n".join(filter(None, [*told, self.trace.warning]))
-
-
-def _rounds(steps: Sequence[tuple[float, str]]) -> Iterator[str]:
-    """A step, or a round of a few, that is repeated with nothing in between is told once, with its count."""
-    words, at = [word for _, word in steps], 0
-    while at < len(words):
-        sizes = range(1, LONGEST_ROUND + 1)
-        size = next((n for n in sizes if words[at : at + n] == words[at + n : at + 2 * n]), 1)
-        first, count = words[at : at + size], 1
-        while words[at + count * size : at + (count + 1) * size] == first:
-            count += 1
-        told = first[0] if size == 1 else f"[{', '.join(first)}]"
-        yield f"{steps[at][0]:.3f} {told}" + f" x{count}" * (count > 1)
-        at += count * size
-
-
-def _shortened(parts: Sequence[str], most: int) -> str:
-    if len(parts) > most:
-        head, tail = most // 2, len(parts) - (most - most // 2)
-        parts = [*parts[:head], f"({tail - head} more)", *parts[tail:]]
-    return ", ".join(parts)
 
 
 def _lanes(trace: Trace, requests: Sequence[Request]) -> list[Lane]:
