@@ -121,3 +121,11 @@ def test_a_thread_is_shown_as_the_request_that_it_serves():
 def test_a_queued_request_comes_to_the_sync_worker_that_takes_it():
     found = steps(blocking.CacheAside, Burst(1, worker=1), Silence(0.01), Burst(1), Burst(1), workers=2, threads=1)
     assert the(found, "Request 2 comes to worker 1")
+
+
+def test_a_script_that_adds_to_a_long_collection_is_said_to_change_it():
+    async def body(redis, db):
+        await redis.zadd("permits", {f"{number:040}": number for number in range(10)})
+        await redis.eval("return redis.call('ZADD', KEYS[1], 99, 'last')", 1, "permits")
+
+    assert the(steps(running(body), Burst(1)), "runs a script").sentence.endswith("which changes permits.")

@@ -207,7 +207,7 @@ class Recorder:
         if not sent.task:
             self._keys.disown(keys)
         changes = self._keys.refresh(lane, None if sent.task or command.name == "EXEC" else keys)
-        if not sent.task and (self._selection.for_digest or not (changes and self._within)):
+        if not sent.task and not (changes and self._within and self._selection.others):
             return
         who = sent.task.who if sent.task else lane
         if self._loop.now - command.sent <= self._usual:

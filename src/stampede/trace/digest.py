@@ -18,9 +18,12 @@ MOST_LINES = 6  # in one list of the learner's lines
 ALIKE = 2  # steps of other lanes that are the same; each further one is duller
 
 # The higher its dullness, the less a step tells. At _TOO_DULL it is left out even if there is room.
-_DULLNESS = dict.fromkeys(["arrival", "end", "read: nothing", "query ends", "task ends", "fault ends", "mark"], 1)
+_DULLNESS = dict.fromkeys(
+    ["arrival", "end", "read: nothing", "query ends", "task ends", "fault ends", "mark", "meanwhile"], 1
+)
 _DULLNESS["wait"] = 2
 _TOO_DULL = 3
+_NO_PARTING = ("fault", "fault ends", "wait", "meanwhile")  # kinds of step that are not compared
 _BARE = re.compile(r"(try|else|finally):|pass|[])}]+")  # lines that do nothing themselves
 _STEERING = re.compile(r"(if|elif|while|for|except) |(return|raise) ?\w*$")
 _UUID = re.compile(r"\b([0-9a-f]{8})(-?[0-9a-f]{4}){6}\b")
@@ -71,6 +74,8 @@ def _tidied(failure: Failure, steps: Sequence[Step]) -> Iterator[Step]:
     queued: dict[Hashable, list[str]] = defaultdict(list)
     for step in steps:
         standing |= {position.lane: position.lines[-1] for position in step.positions}
+        if step.command.startswith("SCRIPT LOAD") or "No matching script" in step.reply:
+            continue  # redis-py loads a script by itself, and tries again
         if step.reply == "QUEUED" or (step.command, step.reply) == ("MULTI", "OK"):
             queued[step.lane].append(step.command)
         elif step.command == "EXEC" and step.reply:
@@ -92,7 +97,7 @@ def _only_in(failure: Failure, one: Replay, other: Replay) -> Iterator[Step]:
     known = {(step.lane, _shape(step)) for step in _tidied(failure, other.steps) if step.time >= failure.since}
     for step in _tidied(failure, one.steps):
         compared = failure.since <= step.time <= failure.selection.lines_until
-        if compared and step.kind not in ("fault", "fault ends", "wait") and (step.lane, _shape(step)) not in known:
+        if compared and step.kind not in _NO_PARTING and (step.lane, _shape(step)) not in known:
             yield step
 
 
@@ -149,6 +154,8 @@ def _told(failure: Failure, played: Replay, groups: Sequence[Sequence[Step]]) ->
         lines = [step.line] if step.line and step.kind not in ("wait", "switch") else []
         if step.kind in ("end", "bad end") and not lines:  # what decided the answer need not be a step
             lines = _lines(played, step.owner, step.time, step.time)[-MOST_LINES if step.lane == culprit else -1 :]
+        elif step.kind == "query" and step.owner == culprit:  # nor what let it through
+            lines = _lines(played, step.owner, step.time, step.time)[-4:] or lines
         details = [str(line) for line in lines if (step.lane, line) not in shown or step.kind == "bad end"]
         shown.update((step.lane, line) for line in lines)
         if step.command:
@@ -166,5 +173,8 @@ def _told(failure: Failure, played: Replay, groups: Sequence[Sequence[Step]]) ->
 
 
 def _cut(text: str, most: int) -> str:
-    text = _UUID.sub(r"\1…", text)
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    """Leaves out words in the middle, since a command ends with its TTL and a collection with its size."""
+    if len(text := _UUID.sub(r"\1…", text)) <= most:
+        return text
+    head, tail = text[: most - 20], text[-20:]
+    return f"{head.rpartition(' ')[0] or head} … {tail.partition(' ')[2]}".rstrip()

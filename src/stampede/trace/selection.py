@@ -133,11 +133,16 @@ class Failure:
     @cached_property
     def selection(self) -> Selection:
         """For a digest. It begins no later than the first fault."""
-        selection = select(self.trace, self.followed, self.time)
-        until = max(self.since, self.struck.ended if self.struck else -math.inf) + _SOON
-        until = -math.inf if not self.faults else until if len(self.trace.requests) > _HEAVY else math.inf
-        start, products = min(selection.start, self.since), sorted({request.product for request in self.followed})
-        return replace(selection, start=start, products=products, for_digest=True, lines_until=until)
+        selection, light = select(self.trace, self.followed, self.time), len(self.trace.requests) <= _HEAVY
+        soon = max(self.since, self.struck.ended if self.struck else self.since) + _SOON
+        return replace(
+            selection,
+            start=min(selection.start, self.since),
+            products=sorted({request.product for request in self.followed}),
+            others=light,
+            for_digest=True,
+            lines_until=-math.inf if not self.faults else math.inf if light else soon,
+        )
 
     @property
     def compared(self) -> Selection:

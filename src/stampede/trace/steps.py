@@ -90,7 +90,8 @@ class Selection:
     focus: float  # a run with too many steps keeps those around this time
     products: Sequence[int] = ()
     keys: Sequence[bytes] = ()  # that the requests are known to use
-    for_digest: bool = False  # the steps are not folded, other traffic has none, and `Replay.last_run` is filled
+    others: bool = True  # other traffic gets a step where it changes those keys
+    for_digest: bool = False  # the steps are not folded, and `Replay.last_run` is filled
     lines_until: float = math.inf  # after this, it is filled only for the requests that are under way
 
     def fingerprint(self, trace: Trace) -> object:

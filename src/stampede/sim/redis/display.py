@@ -67,5 +67,7 @@ def stored(value: Any) -> str:
         parts = [reply(part) for part in value[:MOST]]
     else:
         parts = [reply(part) for part in islice(value, MOST)]
+    while len(", ".join(parts)) > 2 * LONGEST and parts[1:]:
+        parts.pop()
     opening, closing = "[]" if isinstance(value, list) else "{}"
-    return f"{opening}{_listed(parts, len(value))[: 2 * LONGEST]}{closing}"
+    return f"{opening}{_listed(parts, len(value))}{closing}"
