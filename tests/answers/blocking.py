@@ -202,9 +202,11 @@ class Breaker(CacheAside):
     def fetch(self, product_id):
         if self.open_until is None:
             return self.attempt(product_id)
-        if time.monotonic() < self.open_until or not self.guard.acquire(blocking=False):
+        if not self.guard.acquire(blocking=False):
             raise Unavailable
         try:
+            if time.monotonic() < (self.open_until or 0):
+                raise Unavailable
             product = self.attempt(product_id)
             self.open_until = None
             return product
@@ -295,13 +297,14 @@ class Impatient(Singleflight):
     def __init__(self, redis, db):
         super().__init__(redis, db)
         self.quick = redis_py.Redis("cache", socket_timeout=0.05 * self.pace, retry=None, max_connections=1_000)
-        self.copies = OrderedDict()
+        self.copies, self.guard = OrderedDict(), threading.RLock()
 
     def ask(self, command, *args, **options):
-        if self.failures >= 3:
-            if time.monotonic() < self.probe_at:
-                return None
-            self.probe_at = time.monotonic() + self.pace
+        with self.guard:
+            if self.failures >= 3:
+                if time.monotonic() < self.probe_at:
+                    return None
+                self.probe_at = time.monotonic() + self.pace
         try:
             reply = command(*args, **options)
         except RedisError:
@@ -322,15 +325,24 @@ class Impatient(Singleflight):
 class RedisDown(Impatient):
     stored = True
 
+    def start(self):
+        self.permits = threading.BoundedSemaphore(10)
+
     def get(self, product_id):
         if cached := self.ask(self.quick.get, f"product:{product_id}"):
             return dict(self.keep(product_id, json.loads(cached))[0])
         entry = self.copies.get(product_id, (None, -math.inf))
         if time.time() < entry[1] and (self.failures or not self.stored):
             return dict(self.keep(product_id, entry)[0])
-        if product_id not in self.flights and len(self.flights) >= 10:
+        return self.join(product_id, self.load_or_refuse)
+
+    def load_or_refuse(self, product_id):
+        if not self.permits.acquire(blocking=False):
             raise Unavailable
-        return self.join(product_id, self.load)
+        try:
+            return self.load(product_id)
+        finally:
+            self.permits.release()
 
     def load(self, product_id):
         if (product := self.db.fetch(product_id)) is not None:
@@ -355,7 +367,8 @@ class FlashSale(Impatient):
     def get(self, product_id):
         if product_id not in self.ids:
             return None
-        entry = self.keep(product_id, self.copies.get(product_id) or {"until": 0})
+        with self.guard:
+            entry = self.keep(product_id, self.copies.get(product_id) or {"until": 0})
         if (now := time.monotonic()) >= entry["until"]:
             entry.update(product=self.join(product_id, self.load), until=now + 5 * self.pace)
         return entry["product"] and dict(entry["product"])

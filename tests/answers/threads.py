@@ -1,7 +1,7 @@
 import asyncio
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from answers import blocking, singleflight
 from stampede import Unavailable
@@ -121,11 +121,85 @@ class ALockForEveryId(Bulkhead):
             return super().load(product_id)
 
 
-RIGHT = [Bulkhead, LocksAndACount, OnAnExecutor]
+class LooksAndThenWrites(Bulkhead):
+    def join(self, product_id, load):
+        if not self.permits.acquire(blocking=False):
+            raise Unavailable
+        try:
+            return (product := self.share(product_id, load)) and dict(product)
+        finally:
+            self.permits.release()
+
+    def share(self, product_id, load):
+        if flight := self.flights.get(product_id):
+            return flight.result()
+        self.flights[product_id] = flight = Future()
+        return self.lead(product_id, flight, load)
+
+    def lead(self, product_id, flight, load):
+        try:
+            flight.set_result(load(product_id))
+        except Exception as error:
+            flight.set_exception(error)
+        self.flights.pop(product_id, None)
+        return flight.result()
+
+
+class OneAtomicStep(LooksAndThenWrites):
+    """Right with no lock, since `setdefault` looks and writes at once."""
+
+    def share(self, product_id, load):
+        flight = self.flights.setdefault(product_id, ours := Future())
+        return self.lead(product_id, flight, load) if flight is ours else flight.result()
+
+
+class LooksAndThenReads(OneAtomicStep):
+    """The flight may land between the two lines."""
+
+    def share(self, product_id, load):
+        if product_id in self.flights:
+            return self.flights[product_id].result()
+        return super().share(product_id, load)
+
+
+class CountsWithNoLock(blocking.Singleflight):
+    busy = 0
+
+    def join(self, product_id, load):
+        with self.guard:
+            if self.busy >= 6:
+                raise Unavailable
+            self.busy += 1
+        try:
+            return super().join(product_id, load)
+        finally:
+            fewer = self.busy - 1
+            self.busy = fewer
+
+
+class SweepsWithNoLock(Bulkhead):
+    """It notes when each product was last asked for, and forgets those of over a second ago."""
+
+    def start(self):
+        self.asked = {}
+
+    def get(self, product_id):
+        for other, when in list(self.asked.items()):
+            if when < time.monotonic() - 1:
+                del self.asked[other]
+        self.asked[product_id] = time.monotonic()
+        return super().get(product_id)
+
+
+RIGHT = [Bulkhead, LocksAndACount, OnAnExecutor, OneAtomicStep]
 WRONG = [
     ("blocking", NoThreads),
     ("one-per-worker", NoSecondLook),
     ("one-per-worker", OnlyAPermit),
+    ("one-per-worker", LooksAndThenWrites),
+    ("heals", LooksAndThenReads),
+    ("heals", SweepsWithNoLock),
+    ("shares", CountsWithNoLock),
     ("shares", TooFewPermits),
     ("shares", KeepsThePermitAfterAnError),
     ("spare-threads", blocking.Singleflight),

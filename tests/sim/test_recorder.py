@@ -118,6 +118,20 @@ def test_a_thread_is_shown_as_the_request_that_it_serves():
         assert list(code(stored)) == [f"request {request}"] and "self.redis.set(" in code(stored)[f"request {request}"]
 
 
+def test_a_thread_that_outlives_its_request_is_called_a_thread():
+    found = steps(blocking.CacheAside, Burst(1), Silence(0.2), workers=1, faults=[Cancel(at=0.03, request=0)])
+    assert the(found, "stores product:1").lane == "request 0's thread"
+
+
+def test_a_switch_is_shown_only_if_another_thread_ran_meanwhile():
+    line = "if flight is ours:"
+    found = steps(blocking.Singleflight, Burst(2), Silence(1), Burst(1, [2]), workers=1, switches=[line])
+    switches = [step for step in found if step.kind == "switch"]
+    assert "is interrupted just before" in switches[0].sentence and "gets its turn again" in switches[-1].sentence
+    assert "request 2" not in {step.lane for step in switches}
+    assert all(code(step)[step.lane] == line and line in step.sentence for step in switches)
+
+
 def test_a_queued_request_comes_to_the_sync_worker_that_takes_it():
     found = steps(blocking.CacheAside, Burst(1, worker=1), Silence(0.01), Burst(1), Burst(1), workers=2, threads=1)
     assert the(found, "Request 2 comes to worker 1")

@@ -40,7 +40,7 @@ def shrink(scenario: Scenario, attempt: Attempt, *, fixed: Collection[str]) -> S
             for step in steps:
                 place = 0  # a success does not send the step back to its first candidate
                 while make := next(islice(step(best), place, None), None):
-                    if (candidate := _valid(make)) and fails(candidate):
+                    if candidate := next(filter(fails, _with_other_seeds(_valid(make))), None):
                         best = candidate
                     else:
                         place += 1
@@ -69,6 +69,13 @@ def _valid(make: Callable[[], Scenario]) -> Scenario | None:
         return make()
     except ScenarioError:
         return None
+
+
+def _with_other_seeds(scenario: Scenario | None) -> Iterator[Scenario]:
+    """A race needs threads in a certain order, and any change to the scenario draws that order anew."""
+    if scenario:
+        yield scenario
+        yield from (scenario.but(seed=seed) for seed in range(3 if scenario.switches else 0))
 
 
 def _spans(count: int) -> Iterator[tuple[int, int]]:

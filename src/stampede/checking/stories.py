@@ -75,6 +75,8 @@ def tell(scenario: Scenario, trace: Trace | None) -> str:
     """With no `trace`, since the run was halted, the faults are only named."""
     steps = [(time, f"At {_seconds(time)} {what}.") for time, what in _traffic(scenario)]
     if trace:
+        extra = Counter((r.arrived, r.product) for r in trace.requests) - Counter(a[:2] for a in scenario.arrivals())
+        steps += [(at, f"At {_seconds(at)} one more request comes for product {key}.") for at, key in extra.elements()]
         for incident in trace.incidents:
             at, time = incident.fault.at, max(0, incident.start)
             when = f", {_event(trace, at)}," if isinstance(at, faults.Event) else ""

@@ -13,7 +13,20 @@ from ..checking.rules import Violation, selections
 from ..checking.rules.database import Level
 from ..checking.rules.waiting import failed_queries
 from ..checking.spaces import Space
-from ..scenario import Burst, DatabaseFails, Mix, Phase, Poll, Scenario, Silence, SlowDatabase, SlowLink, Traffic
+from ..scenario import (
+    Ask,
+    Burst,
+    DatabaseFails,
+    Mix,
+    Phase,
+    Poll,
+    QueryEnds,
+    Scenario,
+    Silence,
+    SlowDatabase,
+    SlowLink,
+    Traffic,
+)
 from .shared.promises import basics, no_growth, own_copy
 
 THREADS = 8
@@ -47,6 +60,15 @@ def _slow_spell(rng: Random, turn: int) -> Scenario:
     crowd = _crowd_beside_the_lamp(range(10, 10 + (1, 3, 200)[turn % 3]))
     slow = SlowDatabase(rng.choice((0.3, 0.8, 3)), at=0.9, seconds=2)
     return _shop(*crowd, Silence(24), Burst(WAITERS + 1, [500]), faults=(slow,))
+
+
+def _meetings(rng: Random, turn: int) -> Scenario:
+    """A few threads at a time meet on one worker: at a cold key, as its query ends, and as the product ages."""
+    keys, phases = rng.choice(([1], [1], [1], [1, 2], [-1])), list[Phase]()
+    for crowd in (2, WAITERS + 1) * 3:
+        phases += [Burst(crowd, keys), Silence(rng.choice((0.3, 3, 12))), Burst(2, keys), Silence(40)]
+    latecomers = [Ask(keys[0], at=QueryEnds(n)) for n in (1, 3, 5) for _ in range(2)]
+    return _shop(*phases, faults=latecomers, shuffle=True)
 
 
 _FAULTS = (kinds.FAILURES, kinds.FAILURES, kinds.CANCELS)
@@ -139,6 +161,7 @@ EXERCISE = Exercise(
         no_growth(ROOM, 50),
     ],
     spaces=[
+        Space("meetings", _meetings, runs=48),
         _with_threads(generators.everyday(query_times=(0.005, 0.05, 0.2), runs=64)),
         Space("slow spells", _slow_spell, _FAULTS, runs=18, variants=2, most_faults=2, ending=24),
         _with_threads(replace(generators.edited(), runs=12)),

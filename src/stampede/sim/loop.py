@@ -63,6 +63,7 @@ class Loop(asyncio.AbstractEventLoop):
         self.commands_run = 0  # a long pipeline is one step, and must not pass for a stall
         self.running = False
         self.shuffler: Random | None = None  # set for a scenario with `shuffle`
+        self.has_threads = False
         self.last: object = None  # the learner's callback that ran last
         self.observer: Callable[[Context | None], None] | None = None  # called after each step, with its context
         self.tasks: dict[asyncio.Task[Any], Machine] = {}  # held, so that no parked task is collected
@@ -132,7 +133,8 @@ class Loop(asyncio.AbstractEventLoop):
         timers, due = self._timers, []
         if self._giving_way and timers[0][0] > self.now:
             return self._ready.append(self._giving_way.pop(shuffler.randrange(len(self._giving_way))))
-        last = self.now if self._giving_way else timers[0][0] + TOGETHER
+        # Threads meet only if the clock waits for all of a burst, whose arrivals are scheduled one after another.
+        last = self.now if self.has_threads and timers[0][0] <= self.now else timers[0][0] + TOGETHER
         while timers and timers[0][0] <= last:
             when, _, job = heappop(timers)
             if job[0] is not None:

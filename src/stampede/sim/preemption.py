@@ -70,6 +70,7 @@ class Preemption(ExitStack):
 
     def thread_starts(self) -> None:
         """Tracing begins with the first thread, so a service that has none does not pay for it."""
+        self._monitor.loop.has_threads = True
         if self._wanted:
             self._wanted = False
             self.enter_context(tracing.each_line(self._before_line))
@@ -81,12 +82,13 @@ class Preemption(ExitStack):
 
     def _before_line(self, frame: FrameType) -> None:
         place, thread = Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), threads.running()
-        if thread:
-            if self._is_picked(place) and self._is_due(thread, place) and _may_switch(frame):
-                self._give_way(self._previous.get(thread), place)
-            self._previous[thread] = place
-        self._serial += 1
-        self._latest[self._monitor.machines.current][place] = _Visit(self._serial, place, REQUEST.get())
+        if thread and self._is_picked(place) and self._is_due(thread, place) and _may_switch(frame):
+            self._give_way(self._previous.get(thread), place)
+        if self._scenario.switches:  # a search has no use for the races until it has shrunk a failure
+            self._serial += 1
+            self._latest[self._monitor.machines.current][place] = _Visit(self._serial, place, REQUEST.get())
+            if thread:
+                self._previous[thread] = place
 
     def _is_due(self, thread: object, place: Place) -> bool:
         if self._instant != self._monitor.loop.now:

@@ -22,6 +22,7 @@ from ..trace import Command, Incident, Query, narration
 from ..trace.outline import as_text
 from ..trace.replies import QUEUED
 from ..trace.steps import Line, Position, Replay, Selection, Step, folded, in_force, lane_of, lasts_until
+from . import threads
 from .loop import MACHINE
 from .redis import display
 from .redis.link import LONGEST, Link
@@ -44,6 +45,7 @@ class _Task:
     name: str = ""  # the subject of its sentences, once it has stood at a line of the learner's
     awaited: "_Sent | None" = None  # its latest command, until it runs again
     waited: Step | None = None  # its latest wait for anything else
+    interrupted: Step | None = None  # until its thread goes on
 
     @property
     def who(self) -> str:
@@ -68,7 +70,7 @@ class _Sent:
 
 
 def _acting(task: Any, caller: asyncio.Task[Any] | None) -> Any:
-    """A pool's thread is shown as the call that it serves, or as a task of its own once that call was cancelled."""
+    """A pool's thread is shown as the call that it serves, or in a lane of its own once that call was cancelled."""
     return caller if caller and not caller.done() else task
 
 
@@ -177,7 +179,7 @@ class Recorder:
         if not isinstance(task, asyncio.Task):
             return None
         # A thread serves many requests in turn.
-        known = task in self._tasks and self._tasks[task].lane.removesuffix("'s task") == lane_of(request, worker)
+        known = task in self._tasks and self._tasks[task].lane.partition("'")[0] == lane_of(request, worker)
         if not known:
             self._tasks.pop(task, None)
         if not known and (request is None or request in self._followed):
@@ -250,19 +252,24 @@ class Recorder:
         self._loop.last = task = None  # so that a step which a pause has held back names no task
         if self._selection.for_digest and self._is_unrelated(context):
             return
+        thread = ran if threads.is_thread(ran) else None
         if context is not None and MACHINE in context:
             ran = _acting(ran, context.get(CALLER))
             task = self._task(ran, context.get(REQUEST), context[MACHINE].worker)
+        if thread and task and task.interrupted:
+            self._note_going_on(task)
         moved = task is not None and self._move(ran, task)
         asked = self._queries_seen < len(self._run.queries)
         self._note_arrivals()
         self._note_marks()
         self._note_faults(only_changes=True)  # a change at the start of a query comes before the query reads its row
         self._note_queries(task)
-        if task and moved and not (asked or self._just_sent) and (task.lane.startswith("request") or self._within):
-            task.waited = self._add(
-                "wait", task.lane, narration.waits(task.who, task.position.lines[-1].code), line=task.line
-            )
+        if task and (line := task.line) and (task.lane.startswith("request") or self._within):
+            if thread in self.simulation.preemption.interrupted:
+                told = narration.is_interrupted(task.who, line.code)
+                task.interrupted = self._add("switch", task.lane, told, line=line)
+            elif moved and not (asked or self._just_sent):
+                task.waited = self._add("wait", task.lane, narration.waits(task.who, line.code), line=line)
         self._note_commands()
         self._note_faults()
         if self._selection.for_digest:
@@ -312,7 +319,7 @@ class Recorder:
         if not task.name:
             function = lines[0].function.name.rpartition(".")[2]
             if task.background:
-                task.lane += "'s task"
+                task.lane += "'s thread" if threads.is_thread(running) else "'s task"
                 task.name = f"{task.lane} {function}"
             else:
                 task.name = f"{task.lane}'s {function}" if task.lane.startswith("worker") else task.lane
@@ -320,6 +327,14 @@ class Recorder:
         if self._steps and (last := self._steps[-1]).kind == "arrival" and last.lane == task.lane:
             self._steps[-1] = replace(last, positions=(*last.positions, task.position))
         return lines != before
+
+    def _note_going_on(self, task: _Task) -> None:
+        """A switch is shown only if something else was shown before the thread went on."""
+        step, task.interrupted = task.interrupted, None
+        if self._steps and self._steps[-1] is step:
+            self._drop(step)
+        elif line := task.line:
+            self._add("switch", task.lane, narration.goes_on(task.who, line.code), line=line)
 
     def _note_reply(self, sent: _Sent, task: _Task) -> None:
         """A reply gets a step of its own only if it is late, or never came."""

@@ -91,6 +91,11 @@ def spawn(thread: Any, function: Callable[[], None]) -> Coroutine[Any, Any, None
     return _drive(stack)
 
 
+def is_thread(task: object) -> bool:
+    """Whether it is a task that runs a coroutine from `spawn`."""
+    return isinstance(task, asyncio.Task) and getattr(task.get_coro(), "cr_code", None) is _drive.__code__
+
+
 class Lock:
     """`threading.Lock`. Waiters get it in turn."""
 

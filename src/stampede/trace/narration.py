@@ -152,6 +152,14 @@ def waits(who: str, code: str) -> str:
     return _sentence(f"{who} stops to wait, at `{code}`")
 
 
+def is_interrupted(who: str, code: str) -> str:
+    return _sentence(f"{who} is interrupted just before `{code}`")
+
+
+def goes_on(who: str, code: str) -> str:
+    return _sentence(f"{who} gets its turn again, and runs `{code}`")
+
+
 def races(trace: Trace) -> list[str]:
     """For a failure's message: what happened at the lines that its scenario names as `switches`."""
     found = filter(None, (trace._races.get(line.strip()) for line in trace.scenario.switches or ()))

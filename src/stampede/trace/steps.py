@@ -49,9 +49,7 @@ class Entry(NamedTuple):
 class Step:
     time: float
     kind: str  # for a command that ran, its `kind_of`
-    lane: (
-        str  # from `lane_of`, with "'s task" added for a task of a request; "" for a fault, an expiry or other traffic
-    )
+    lane: str  # from `lane_of`, to which "'s task" or "'s thread" may be added; "" for faults, expiries, other traffic
     sentence: str
     command: str = ""
     reply: str = ""

@@ -152,6 +152,7 @@ const STEP_MARKERS = {
   fault: ["v", "fault", true],
   "fault ends": ["v", "fault", false],
   expiry: ["x", "cache", true],
+  switch: ["|", "lock", true],
   reply: ["o", "timed out", false],
 };
 const ENDINGS = ["end", "bad end", "task ends"];
@@ -228,7 +229,7 @@ function sourcePanel(data) {
 
 function badge(data, lane, acting) {
   const [name] = data.lanes[lane];
-  const classes = `badge${name.endsWith("task") ? " task" : ""}${acting ? " acting" : ""}`;
+  const classes = `badge${name.includes("'s ") ? " task" : ""}${acting ? " acting" : ""}`;
   return el("span", { class: classes, title: name }, `${name.startsWith("worker") ? "w" : ""}${name.match(/\d+/)}`);
 }
 
@@ -285,7 +286,7 @@ function stepsView(data, track, sentence) {
     const latest = steps.slice(0, n + 1).findLast((step) => step.lane === lane);
     const code = el("code", {}, [...new Set(stacks.map(source.code))].join("  |  "));
     if (stacks.length) return over ? el("span", { class: "soft" }, "last waited at ", code) : code;
-    return el("span", { class: "soft" }, latest?.sentence.replace(/^Request \d+('s task \S+)? /, "") ?? "");
+    return el("span", { class: "soft" }, latest?.sentence.replace(/^Request \d+('s \w+ \S+)? /, "") ?? "");
   }
 
   function show(place) {
