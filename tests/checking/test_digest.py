@@ -73,6 +73,13 @@ def test_a_fault_long_before_the_failure_is_not_lost_among_other_traffic():
     assert "renewer.cancel()" in parting.partition("Without it")[2]
 
 
+def test_a_very_long_run_is_told_from_its_records(monkeypatch):
+    trace = simulate(Plain, Scenario([Traffic(11_000, 1, keys=1), Burst(1, [2])]))
+    monkeypatch.delattr("stampede.sim.record")
+    steps, _ = told(Verdict(None, "failed", trace=trace, requests=trace.requests[-1:]))
+    assert "reads product:2 and finds nothing" in steps
+
+
 @pytest.mark.parametrize("answers", [singleflight, two_level])
 def test_own_copy_shows_both_requests(answers):
     steps, _ = failure(answers.__name__.removeprefix("answers.").replace("_", "-"), "own-copy", answers.OneDictForAll)

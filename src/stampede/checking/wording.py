@@ -10,7 +10,9 @@ import click
 from .. import sim
 from ..scenario.source import as_code
 from ..trace.digest import Digest, digest
+from ..trace.outline import outline
 from ..trace.problems import plural
+from ..trace.steps import Replay
 from .checker import MOST_RUNS
 from .promises import Exercise
 from .verdicts import OUTCOMES, Report, Verdict
@@ -89,9 +91,14 @@ def hints(exercise: Exercise, promise: str | None, step: int, call: Callable[...
 
 
 def digest_of(verdict: Verdict, **confinement: Any) -> Digest:
-    """Plays a failure again, with its faults and without. The options are those of `sim.record`."""
-    if not (failure := verdict.failure) or not (played := sim.record(failure.trace, failure.selection, **confinement)):
+    """Plays a failure again, with its faults and without, or else tells what its records give.
+
+    The options are those of `sim.record`.
+    """
+    if not (failure := verdict.failure):
         return Digest()
+    if failure.is_too_long or not (played := sim.record(failure.trace, failure.selection, **confinement)):
+        return digest(failure, Replay(outline(failure.trace, failure.selection), {}), None)
     if not failure.faults:
         return digest(failure, played, None)
     return digest(

@@ -425,8 +425,7 @@ class Recorder:
                 return
             self._incidents_seen += 1
             self._incidents = in_force([*self._incidents, incident], self._loop.now)
-            aside = isinstance(incident.fault, faults.Change) and incident.fault.product not in self._selection.products
-            if self._within and not (aside and self._selection.for_digest):
+            if self._within and self._selection.shows(incident):
                 told = narration.fault_begins(incident, self._run.scenario, self._run.scheduler.incidents)
                 self._add("fault", "", told)
             if isinstance(incident.fault, faults.Kill | faults.Restart):

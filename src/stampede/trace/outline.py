@@ -34,7 +34,7 @@ def _events(trace: Trace, selection: Selection) -> Iterator[Step]:
         return lane_of(record.request, record.worker) if shown else ""
 
     def fault(incident: Incident) -> Iterator[Step]:
-        if within(incident.start):
+        if within(incident.start) and selection.shows(incident):
             yield Step(incident.start, "fault", "", narration.fault_begins(incident, trace.scenario, incidents))
         end = lasts_until(incident)
         if end > incident.start and within(end) and (told := narration.fault_ends(incident)):

@@ -16,6 +16,7 @@ _WORKLOAD = faults.Change | faults.Ask | faults.Measure | faults.CallersEdit  # 
 _FEW = 6  # requests, which are all stepped through
 _HEAVY = 300  # requests; a run with more is compared with its faultless twin only until soon after the first fault
 _SOON = 3.0  # seconds
+_MOST_REPLAYED = 10_000  # requests, which take a few seconds to record
 
 
 def select(trace: Trace, requests: Sequence[Request], focus: float | None) -> Selection:
@@ -143,6 +144,11 @@ class Failure:
             for_digest=True,
             lines_until=-math.inf if not self.faults else math.inf if light else soon,
         )
+
+    @property
+    def is_too_long(self) -> bool:
+        """To be played again for a digest."""
+        return sum(request.arrived <= self.selection.end for request in self.trace.requests) > _MOST_REPLAYED
 
     @property
     def compared(self) -> Selection:

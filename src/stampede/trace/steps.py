@@ -92,6 +92,11 @@ class Selection:
     for_digest: bool = False  # the steps are not folded, and `Replay.last_run` is filled
     lines_until: float = math.inf  # after this, it is filled only for the requests that are under way
 
+    def shows(self, incident: Incident) -> bool:
+        """A digest has no room for changes to other products."""
+        fault = incident.fault
+        return not (self.for_digest and isinstance(fault, faults.Change) and fault.product not in self.products)
+
     def fingerprint(self, trace: Trace) -> object:
         """The same for two runs if this part of them went the same way."""
         parts, numbers = (trace.setup, trace), set(self.requests)
