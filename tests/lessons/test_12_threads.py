@@ -43,6 +43,14 @@ def test_no_lock_and_no_flight_helps_the_lamp(lesson):
     assert (lesson.left.outcomes, lesson.left.db_queries) == ({"cancelled": 1, "ok": 2}, 1)
 
 
+def test_an_unguarded_table_races_on_some_seeds_and_a_guarded_one_on_none(lesson):
+    assert set(lesson.endings(lesson.Unguarded)) == {"queries: 1, answered: 2", "queries: 2, answered: 1"}
+    assert lesson.endings(lesson.Singleflight) == {"queries: 1, answered: 2": 40}
+    assert lesson.raced.db_queries == 2 and "KeyError" in lesson.raced.problems[0].text
+    mended = simulate(lesson.Singleflight, lesson.unlucky)
+    assert (mended.db_queries, mended.ok) == (1, 2)
+
+
 def test_dogpile_serves_the_old_value_and_needs_a_lease(lesson):
     assert lesson.served.db_queries == 1 and lamp_wait(lesson.served) < 0.01
     assert lesson.crashes["No lease"].between(2.1).ok == 0

@@ -7,9 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from answers.threads import LooksAndThenWrites
 from services import marks, play, threaded
 
-from stampede import Burst, Poll, Scenario, StampedeError, mark, simulate
+from stampede import Burst, Poll, Scenario, StampedeError, exercises, mark, simulate
+from stampede.checking.checker import examine
+from stampede.service.packing import pack
 from stampede.trace import narration
 
 WRITE = "self.count = count + 1"
@@ -79,6 +82,14 @@ def test_a_race_is_told_by_its_lines():
     (told,) = narration.races(simulate(Counts, Scenario([Burst(2)], workers=1, switches=[WRITE])))
     lines = [line.partition(".py: ")[2] for line in told.splitlines()]
     assert lines == ["", "count = self.count", WRITE, "", WRITE] and "request 0" in told and "request 1" in told
+
+
+def test_a_check_shrinks_a_race_to_its_switch_and_names_the_lines():
+    report = examine(exercises.find("threads"), pack(LooksAndThenWrites), only="one-per-worker", runs=48)
+    (verdict,) = report.verdicts
+    assert verdict.scenario.switches == ["self.flights[product_id] = flight = Future()"]
+    assert "if flight := self.flights.get(product_id):" in verdict.message and "Meanwhile" in verdict.message
+    assert simulate(LooksAndThenWrites, verdict.scenario).db_queries == 2
 
 
 def test_giving_way_takes_no_time_and_few_steps_even_in_a_long_loop():

@@ -103,7 +103,8 @@ EXERCISE = Exercise(
                 ),
             ],
             hints=[
-                "How does a thread that has missed find out that another is loading, or has just loaded?",
+                "How does a thread that has missed find out that another is loading, or has just loaded? And what "
+                "if it is interrupted just after it has looked?",
                 "Keep a table of flights by product, and look it up and add to it under one lock. Let the thread "
                 "that added the flight look in the cache again before it queries.",
             ],
@@ -122,7 +123,8 @@ EXERCISE = Exercise(
             ],
             hints=[
                 "How many threads do you let wait for the database, and does each give its permit back?",
-                "Allow at least four, and release the permit in a `finally`.",
+                "Allow at least four, and release the permit in a `finally`. If you keep a count of your own, read "
+                "and change it only under a lock.",
             ],
         ),
         Promise(
