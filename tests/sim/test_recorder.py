@@ -127,8 +127,8 @@ def test_a_switch_is_shown_only_if_another_thread_ran_meanwhile():
     line = "if flight is ours:"
     found = steps(blocking.Singleflight, Burst(2), Silence(1), Burst(1, [2]), workers=1, switches=[line])
     switches = [step for step in found if step.kind == "switch"]
-    assert "is interrupted just before" in switches[0].sentence and "gets its turn again" in switches[-1].sentence
-    assert "request 2" not in {step.lane for step in switches}
+    assert "is interrupted" in switches[0].sentence and "gets its turn again" in switches[-1].sentence
+    assert sorted(step.lane for step in switches) == ["request 0", "request 0", "request 1", "request 1"]
     assert all(code(step)[step.lane] == line and line in step.sentence for step in switches)
 
 

@@ -329,9 +329,10 @@ class Recorder:
         return lines != before
 
     def _note_going_on(self, task: _Task) -> None:
-        """A switch is shown only if something else was shown before the thread went on."""
+        """A switch is shown only if something else was shown meanwhile, or another thread stands interrupted too."""
         step, task.interrupted = task.interrupted, None
-        if self._steps and self._steps[-1] is step:
+        alone = not any(other.interrupted and other.worker == task.worker for other in self._tasks.values())
+        if alone and self._steps and self._steps[-1] is step:
             self._drop(step)
         elif line := task.line:
             self._add("switch", task.lane, narration.goes_on(task.who, line.code), line=line)

@@ -307,7 +307,7 @@ function stepsView(data, track, sentence) {
       ),
       ...data.lanes.map((_, lane) => row(lane, badge(data, lane, lane === step.lane), " ", standing(lane, n))),
     );
-    const quoted = step.kind === "wait" && step.sentence.match(/^(.*?)`(.*)`\.$/);
+    const quoted = ["wait", "switch"].includes(step.kind) && step.sentence.match(/^(.*?)`(.*)`\.$/);
     sentence.replaceChildren(el("p", {}, quoted ? [quoted[1], el("code", {}, quoted[2])] : step.sentence));
     const exchange = [step.command, step.reply && `→ ${step.reply}`].map((part) => el("p", {}, el("code", {}, part)));
     state.replaceChildren(
