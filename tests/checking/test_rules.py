@@ -48,7 +48,8 @@ def test_a_promise_that_no_run_put_to_the_test_is_no_pass(capsys):
 
 def test_the_search_can_put_to_the_test_what_the_examples_did_not():
     exercise = Exercise("kills", "", [AFTER_A_KILL], spaces=[Space("kills", lambda rng, turn: KILLED, runs=1)])
-    assert [examine(exercise, pack(cache_aside.Plain), runs=runs).status for runs in (0, 1)] == ["untested", "passed"]
+    tried = (replace(exercise, spaces=[]), exercise)
+    assert [examine(each, pack(cache_aside.Plain)).status for each in tried] == ["untested", "passed"]
 
 
 def test_failing_every_request_keeps_no_promise():

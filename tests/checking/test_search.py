@@ -32,9 +32,9 @@ EXERCISE = exercises.find("cache-aside")
 TWO_STEPS = pack(cache_aside.ExpiresSeparately)
 
 
-def test_the_examples_alone_miss_what_the_search_finds():
-    assert examine(EXERCISE, TWO_STEPS, runs=0).passed
-    assert [verdict.promise.name for verdict in examine(EXERCISE, TWO_STEPS).verdicts if verdict.generated] == ["fresh"]
+def test_a_single_fault_that_no_example_has_is_found_with_no_sampling():
+    verdicts = examine(EXERCISE, TWO_STEPS, runs=0).verdicts
+    assert [verdict.promise.name for verdict in verdicts if verdict.generated] == ["fresh"]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -55,7 +55,8 @@ def test_the_verdict_is_the_same_on_any_number_of_cores_and_for_one_promise():
 def test_a_pass_counts_its_runs_and_more_can_be_asked_for(capsys):
     few, more = (check("cache-aside", cache_aside.Plain, runs=runs) for runs in (0, 400))
     assert 380 <= more.runs - few.runs <= 400
-    assert f"It survived {more.runs} runs. For a longer search, use runs=4000." in capsys.readouterr().out
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"It survived {more.runs} runs: " in said and "For a longer search, use runs=4000." in said
     with pytest.raises(StampedeError, match="runs must be a whole number"):
         check("cache-aside", cache_aside.Plain, runs=-1)
 
@@ -77,7 +78,8 @@ def test_a_replay_shows_the_prints_of_the_shrunk_run(capsys):
     trace = replay("cache-aside", "fresh", Loud)
     said = capsys.readouterr().out
     assert len(trace.requests) == 2 and trace.staleness > 36
-    assert said.count("asked\n") == 2 + len(replay("cache-aside", "fresh", Loud, runs=0).requests)  # an example's
+    (example,) = EXERCISE.promise("fresh").examples
+    assert said.count("asked\n") == 2 + example.scenario.phases[0].requests
     assert "scenario = Scenario(" in said
 
 

@@ -30,7 +30,8 @@ def check(
 ) -> Report:
     """Try to break each promise of `exercise`, or `only` one, and print how the class `cls` stood up.
 
-    Chosen examples come first, and then scenarios generated from `seed`. `runs` is about how many to generate.
+    Chosen examples come first, and then each fault at each step of the class. Last come scenarios with random faults,
+    which `seed` draws. `runs` is about how many of those.
     `ttl` and `query_time` scale the scenarios and the limits to your own shop. The class's prints are dropped, since
     a check makes thousands of requests. `replay` shows them. The result is true only if the class passed, so
     `assert check(...)` works.

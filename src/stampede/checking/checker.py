@@ -1,11 +1,12 @@
-"""Holds a class to an exercise's promises: first the chosen examples, then a search, and last the shrinking."""
+"""Holds a class to an exercise's promises: the examples, each single fault, the examples again, and random faults."""
 
 import math
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from .. import sim
@@ -14,15 +15,31 @@ from ..run.jobs import Environment, Job
 from ..run.progress import Progress
 from ..run.supervisor import CORES, run_jobs
 from ..run.watchdog import Limits
+from ..scenario import Scenario
 from ..scenario.timings import Timings
 from ..service.interface import Service
-from . import jobs
+from ..service.tracebacks import Line, Place
+from . import enumeration, jobs
+from .enumeration import Leftover, Target, Workload
+from .generators import ENDURANCE
+from .jobs import Batch
 from .promises import Exercise, Promise
-from .rules import Rule
-from .spaces import Space
-from .verdicts import Report, Verdict, chosen, conclude
+from .scale import Scale
+from .verdicts import Coverage, Report, Verdict, chosen, conclude
 
 MOST_RUNS = 1_000_000
+FIRST_STEPS = 10  # their faults reach most of the lines that the examples do not, so the rest need no tracing
+# Each with its stretch of the progress bar.
+STAGES = {
+    "examples": (0, 0.2),
+    "survey": (0.2, 0.25),
+    "first faults": (0.25, 0.3),
+    "single faults": (0.3, 0.55),
+    "sequels": (0.55, 0.65),
+    "lines": (0.65, 0.7),
+    "sampled": (0.7, 0.9),
+    "shrinking": (0.9, 1),
+}
 
 
 def examine(
@@ -42,118 +59,205 @@ def examine(
 ) -> Report:
     """Try each promise, or `only` one. The result depends on `seed` and `runs`, and not on the machine.
 
-    `runs` is about how many scenarios to generate, in place of the exercise's own number. `found` hears of the first
-    failure at once. Code that cannot be played raises `Unplayable`. A `replay` passes on the class's prints,
-    and keeps the last example even of a kept promise.
+    `runs` is about how many scenarios with random faults to sample, in place of the exercise's own number. `found`
+    hears of the first failure at once. Code that cannot be played raises `Unplayable`. A `replay` passes on the class's
+    prints, and keeps the last example even of a kept promise.
     """
     require_id("seed", seed)
     require_number("runs", runs or 0, 0, MOST_RUNS, whole=True)
     exercise = exercise.scaled(timings)
     service.share_sources()
-    check = _Check(service, seed, progress, found, environment or Environment(prints=replay), limits, cores)
-    if check.play_examples(chosen(exercise, only), exercise.basics, replay):
-        failures = check.search(exercise.spaces, 1 if runs is None else runs / max(1, exercise.runs))
-        check.explain(failures)
-    return conclude(exercise, list(check.verdicts.values()), only, check.runs, timings)
+    environment = environment or Environment(prints=replay)
+    check = _Check(exercise, chosen(exercise, only), service, seed, progress, found, environment, limits, cores)
+    with suppress(_Stopped):
+        check.play_examples(replay)
+        check.enumerate_faults()
+        check.trace_examples()
+        check.sample(1 if runs is None else runs / max(1, exercise.runs))
+    check.explain()
+    return conclude(exercise, list(check.verdicts.values()), only, check.coverage(), timings)
 
 
+class _Stopped(Exception):
+    """The class had to be stopped, which would cost seconds to find again."""
+
+
+@dataclass
 class _Check:
-    def __init__(
-        self,
-        service: Service,
-        seed: int,
-        progress: Progress,
-        found: Callable[[str], object],
-        environment: Environment,
-        limits: Limits | None,
-        cores: int,
-    ) -> None:
-        self.verdicts: dict[str, Verdict] = {}
-        self.runs = 0
-        self._service, self._seed, self._progress, self._found = service, seed, progress, found
-        self._environment, self._limits, self._cores = environment, limits, cores
+    exercise: Exercise
+    promises: Sequence[Promise]
+    service: Service
+    seed: int
+    progress: Progress
+    announce: Callable[[str], object]
+    environment: Environment
+    limits: Limits | None
+    cores: int
 
-    def _run(self, work: Sequence[Job], share: tuple[float, float], prints: bool = True) -> Generator[Any, None, None]:
-        """A job that had to be stopped has LimitExceeded as its result. `share` is its stretch of the progress bar."""
-        start, end = share
+    def __post_init__(self) -> None:
+        self.verdicts: dict[str, Verdict] = {}
+        self._failures: dict[str, jobs.Counterexample] = {}  # the first of each promise
+        self._runs: Counter[str] = Counter()  # by stage
+        self._steps = 0
+        self._lines: dict[Line, Place] = {}
+        self._unreached: set[Line] = set()  # each job is sent what is left of it by then
+        self._crashes: dict[str, None] = {}
+        self._leftovers: dict[Leftover, Scenario] = {}
+
+    def _run(self, work: Sequence[Job], stage: str, prints: bool = False) -> Generator[Any, None, None]:
+        """A job that had to be stopped has LimitExceeded as its result."""
+        start, end = STAGES[stage]
         results = run_jobs(
             work,
             sim.HOST,
-            environment=replace(self._environment, prints=self._environment.prints and prints),
-            limits=self._limits,
-            progress=lambda done: self._progress(start + (end - start) * done),
-            cores=self._cores,
+            environment=replace(self.environment, prints=self.environment.prints and prints),
+            limits=self.limits,
+            progress=lambda done: self.progress(start + (end - start) * done),
+            cores=self.cores,
         )
         with closing(results):
             for index, result in results:
                 if isinstance(result, StampedeError) and not isinstance(result, LimitExceeded):
                     raise result
+                if isinstance(result, jobs.Findings):
+                    self._runs[stage] += result.runs
+                    self._crashes |= dict.fromkeys(result.crashes)
+                    self._leftovers = result.leftovers | self._leftovers
+                    self._unreached &= result.unreached
                 yield index, result
 
     def _verdict(self, promise: Promise, result: Any) -> Verdict:
         if isinstance(result, LimitExceeded):
-            return jobs.stopped(promise, result, *result.doing or ("", self._seed))
+            return jobs.stopped(promise, result, *result.doing or ("", self.seed))
         return jobs.received(promise, *result)
 
     def _announce(self, name: str, story: str) -> None:
-        found, self._found = self._found, lambda news: None
-        found(f"{name} is broken, and the check goes on.\n{story}")
+        announce, self.announce = self.announce, lambda news: None
+        announce(f"{name} is broken, and the check goes on.\n{story}")
 
-    def play_examples(self, promises: Sequence[Promise], basics: Sequence[Rule[Any]], replay: bool) -> bool:
-        """Returns False if the class had to be stopped, which would cost seconds to find again."""
-        groups = [list(group) for _, group in groupby(promises, lambda promise: (promise.examples, promise.scale))]
-        work = [partial(jobs.play_examples, group, basics, self._service, self._seed, replay) for group in groups]
-        with closing(self._run(work, (0, 0.3))) as results:
-            for _, result in results:
-                promise = promises[len(self.verdicts)]
+    def _standing(self) -> list[Promise]:
+        verdicts = (verdict for name, verdict in self.verdicts.items() if name not in self._failures)
+        return [replace(v.promise, examples=()) for v in verdicts if v.status in ("passed", "untested")]
+
+    def _stop_at(self, result: Any) -> None:
+        if isinstance(result, LimitExceeded):
+            self.verdicts |= {p.name: self._verdict(self.verdicts[p.name].promise, result) for p in self._standing()}
+            raise _Stopped
+
+    def _examples(self, replay: bool) -> list[Job]:
+        groups = [list(group) for _, group in groupby(self.promises, lambda promise: (promise.examples, promise.scale))]
+        given = self.exercise.basics, self.service, self.seed, replay
+        return [partial(jobs.play_examples, group, *given, jobs.Findings(self._unreached)) for group in groups]
+
+    def play_examples(self, replay: bool) -> None:
+        with closing(self._run(self._examples(replay), "examples", prints=True)) as results:
+            for result in (result for _, result in results if not isinstance(result, jobs.Findings)):
+                promise = self.promises[len(self.verdicts)]
                 verdict = self.verdicts[promise.name] = self._verdict(promise, result)
-                self.runs += verdict.runs
                 if isinstance(result, LimitExceeded):
-                    return False
+                    raise _Stopped
                 if verdict.status == "failed":
                     self._announce(promise.name, verdict.message)
-        return True
 
-    def search(self, spaces: Sequence[Space], effort: float) -> dict[str, jobs.Counterexample]:
-        """The first scenario that breaks each promise that has stood so far. Rounds are dealt out over the cores."""
-        untested = {name for name, verdict in self.verdicts.items() if verdict.status == "untested"}
-        standing = [v.promise for name, v in self.verdicts.items() if v.status == "passed" or name in untested]
-        parts = []
-        for space in spaces:
-            rounds = math.ceil(space.runs * effort / space.round_size - 1e-9)
-            size = max(1, min(math.ceil(rounds / self._cores), math.ceil(space.runs / space.round_size)))
-            judged = [promise for promise in standing if promise.holds_in(space)]
-            for scale in dict.fromkeys(promise.scale for promise in judged):
-                promises = [replace(promise, examples=()) for promise in judged if promise.scale == scale]
-                parts += [(promises, space, range(rounds)[first : first + size]) for first in range(0, rounds, size)]
-        work = [
-            partial(jobs.search, promises, untested, self._service, space, self._seed, part)
-            for promises, space, part in parts
+    def trace_examples(self) -> None:
+        """They were played before the lines were known, and may be all that reaches one."""
+        if self._unreached and len(self._standing()) == len(self.exercise.promises):
+            with closing(self._run(self._examples(replay=False)[::-1], "lines")) as results:  # the largest come last
+                for _, result in takewhile(lambda _: self._unreached, results):
+                    self._stop_at(result)
+
+    def _survey(self, workloads: Sequence[Workload], scale: Scale) -> list[Target]:
+        work = [partial(jobs.survey, self.service, part, scale) for part in _parts(workloads, 2 * self.cores)]
+        lines, reached, surveys = dict[Line, Place](), set[Line](), []
+        with closing(self._run(work, "survey")) as results:
+            for workload, (_, result) in zip(workloads, results, strict=True):
+                self._stop_at(result)
+                lines, reached = lines | result[0], reached | result[1]
+                surveys.append((workload, result[2]))
+        targets = enumeration.targets(surveys)
+        if not self._steps:
+            self._steps = len({(target.step.place, target.step.signature, target.step.time) for target in targets})
+            self._lines, self._unreached = lines, lines.keys() - reached
+        return targets
+
+    def _batch(self, kind: str, scale: Scale, names: Collection[str], *more: Any) -> Batch:
+        return Batch(kind, scale, [p for p in self._standing() if p.name in names and p.scale == scale], *more)
+
+    def enumerate_faults(self) -> None:
+        for scale in dict.fromkeys(promise.scale for promise in self._standing()):
+            workloads = enumeration.workloads(self.exercise, scale, self.seed)
+            if not any(self._batch("", scale, workload.promises, []).promises for workload in workloads):
+                continue
+            targets, self._leftovers = self._survey(workloads, scale), {}
+            for stage, part in (("first faults", targets[:FIRST_STEPS]), ("single faults", targets[FIRST_STEPS:])):
+                rounds = defaultdict(list)
+                for target in part:
+                    rounds[target.workload.promises].append(partial(enumeration.single_faults, target))
+                self._search(stage, [self._batch("with one fault", scale, *group) for group in rounds.items()])
+            batches = []
+            for first, episodes in enumeration.sequels(workloads, self._leftovers):
+                run = partial(enumeration.in_sequence, episodes, first.scenario)
+                batches.append(self._batch("of several examples", scale, first.promises, [run], (), episodes))
+            self._search("sequels", [batch for batch in batches if batch.promises])
+
+    def sample(self, effort: float) -> None:
+        batches = []
+        shares = [(space, effort if space.faults else max(1, effort)) for space in self.exercise.spaces]
+        for space, share in (*shares, (ENDURANCE, 1)):
+            count = math.ceil(space.runs * share / space.round_size - 1e-9)
+            rounds = [partial(space.scenarios, self.seed, number) for number in range(count)]
+            names = {promise.name for promise in self.promises if promise.holds_in(space)}
+            for scale in dict.fromkeys(promise.scale for promise in self.promises):
+                batches.append(self._batch(f'of the kind "{space.name}"', scale, names, rounds, space.fixed))
+        self._search("sampled", [batch for batch in batches if batch.promises])
+
+    def _search(self, stage: str, batches: Sequence[Batch]) -> None:
+        """Notes the first scenario that breaks each promise. The rounds are dealt out over the cores."""
+        batches = [
+            batch._replace(rounds=part)
+            for batch in batches
+            for part in _parts(batch.rounds, max(self.cores, len(batch.rounds) // 40))
         ]
-        failures: dict[str, jobs.Counterexample] = {}
-        with closing(self._run(work, (0.3, 0.9), prints=False)) as results:
+        if len(self._standing()) < len(self.exercise.promises):
+            self._unreached.clear()  # only a pass of the whole exercise names them, so there is no need to trace
+        untested = {name for name, verdict in self.verdicts.items() if verdict.status == "untested"}
+        work = [
+            partial(jobs.search, self.service, batch, untested, self.seed, jobs.Findings(self._unreached))
+            for batch in batches
+        ]
+        with closing(self._run(work, stage)) as results:
             for index, result in results:
-                open_promises = [promise for promise in parts[index][0] if promise.name not in failures]
-                if isinstance(result, LimitExceeded):
-                    rest = (promise for promise in standing if promise.name not in failures)
-                    self.verdicts |= {promise.name: self._verdict(promise, result) for promise in rest}
-                    break
-                if isinstance(result, jobs.Searched):
-                    self.runs += result.runs
-                    for name in (promise.name for promise in open_promises):
-                        self.verdicts[name] = replace(self.verdicts[name], runs=self.verdicts[name].runs + result.runs)
-                        if name in result.tested:
-                            self.verdicts[name] = replace(self.verdicts[name], status="passed", message="")
+                self._stop_at(result)
+                if isinstance(result, jobs.Findings):
+                    for verdict in (self.verdicts[promise.name] for promise in batches[index].promises):
+                        if (name := verdict.promise.name) in result.tested:
+                            verdict = replace(verdict, status="passed", message="")
+                        self.verdicts[name] = replace(verdict, runs=verdict.runs + result.runs)
                 else:
-                    failures.setdefault(result.promise, result)
+                    self._failures.setdefault(result.promise, result)
                     self._announce(result.promise, f"Happened: {result.happened}")
-                    if all(promise.name in failures for promises, _, _ in parts for promise in promises):
+                    if not self._standing():
                         break
-        return failures
 
-    def explain(self, failures: dict[str, jobs.Counterexample]) -> None:
-        promises = [self.verdicts[name].promise for name in failures]
-        work = [partial(jobs.explain, p, self._service, failures[p.name], self._seed) for p in promises]
-        for index, result in self._run(work, (0.9, 1)):
+    def explain(self) -> None:
+        promises = [self.verdicts[name].promise for name in self._failures]
+        work = [partial(jobs.explain, p, self.service, self._failures[p.name], self.seed) for p in promises]
+        for index, result in self._run(work, "shrinking", prints=True):
             name, verdict = promises[index].name, self._verdict(promises[index], result)
             self.verdicts[name] = replace(verdict, redirected=self.verdicts[name].redirected)
+
+    def coverage(self) -> Coverage:
+        return Coverage(
+            examples=self._runs["examples"],
+            single_faults=self._runs["first faults"] + self._runs["single faults"],
+            sequels=self._runs["sequels"],
+            sampled=self._runs["sampled"],
+            steps=self._steps,
+            unreached=[str(place) for line, place in self._lines.items() if line in self._unreached],
+            crashes=list(self._crashes),
+        )
+
+
+def _parts(items: Sequence[Any], count: int) -> list[Sequence[Any]]:
+    size = max(1, math.ceil(len(items) / count))
+    return [items[first : first + size] for first in range(0, len(items), size)]

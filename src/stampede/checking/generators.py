@@ -1,7 +1,6 @@
 """The spaces that several exercises search."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, faults
@@ -10,7 +9,6 @@ from .excuses import RECOVERY
 from .kinds import (
     ANNOUNCED_CHANGES,
     CANCELS,
-    CHANGES_MEANWHILE,
     EVERYDAY,
     FAILURES,
     LONGEST_FAULT,
@@ -19,8 +17,9 @@ from .kinds import (
     RESTARTS,
     SILENT_CHANGES,
     SLOW_LINKS,
+    FaultKind,
 )
-from .spaces import FaultKind, Space
+from .spaces import Space
 
 CATALOGUE = (1, 2, 3, 11, 12, 21, 112, 4_000_000_007)  # small, since start() may load it all
 ABSENT = (-1, 0, 5_000)
@@ -74,11 +73,6 @@ def everyday(
     return Space("everyday", draw, kinds, runs, ending=calm + 77)
 
 
-def cancellations() -> Space:
-    """A request can be cancelled between any two of its steps, which are more places than a mix of faults reaches."""
-    return replace(everyday([CANCELS], crowd=4, runs=48), name="cancellations")
-
-
 def handovers() -> Space:
     """Each request leaves in the instant in which the next hears from Redis, so their steps interleave in any order."""
 
@@ -104,6 +98,20 @@ def steady(kinds: Sequence[FaultKind], *, query_times: Sequence[float] = (0.02, 
         return shop.but(workers=rng.randint(1, 4), query_time=rng.choice(query_times))
 
     return Space("steady", draw, kinds, runs, ending=40)
+
+
+def _endurance(rng: Random, turn: int) -> Scenario:
+    """A hot key lives through five times the longest TTL of any lab, or hundreds of keys come due together."""
+    if turn % 2:
+        phases: list[Phase] = [Poll(2, 2, 200), Silence(27), Poll(1, 15, 200)]
+        changes = [Change(product, at=2.5, notify=False) for product in range(1, 201)]
+    else:
+        phases = [Poll(1, 1_500)]
+        changes = [Change(1, at=round(at + rng.random(), 2), notify=False) for at in range(1, 1_500, 47)]
+    return Scenario(phases, faults=changes, workers=rng.randint(2, 4), products=200, query_time=0.01, pool=100)
+
+
+ENDURANCE = Space("endurance", _endurance, runs=2)  # every check plays it
 
 
 def misses(kinds: Sequence[FaultKind], *, runs: int = 64) -> Space:
@@ -184,18 +192,6 @@ def many_ids(room: int, rate: float = 200, *, again: float = 0, outage: bool = F
     return Space("many ids", draw, runs=len(kinds), exclusive=True)
 
 
-def first_misses(product: int, limit: float, kinds: Sequence[FaultKind], *, runs: int) -> Space:
-    """One fault meets one load. The id then changes without on_change, and is asked for just over `limit` s later."""
-
-    def draw(rng: Random, turn: int) -> Scenario:
-        workers = rng.randint(1, 3)
-        first, last = Burst(rng.randint(1, 2), [product]), Burst(workers, [product])
-        phases: list[Phase] = [Silence(40), first, Silence(20 + limit + 1), last]
-        return Scenario(phases, faults=[Change(product, at=60, notify=False)], workers=workers, products=2)
-
-    return Space("first misses", draw, kinds, runs, variants=15, most_faults=1, ending=limit)
-
-
 def lifetimes(kinds: Sequence[FaultKind], *, silent: float, runs: int) -> Space:
     """Two ids are asked for, created, repriced, deleted and created again, and then watched for over five minutes.
 
@@ -256,18 +252,15 @@ def changing(kinds: Sequence[FaultKind], *, runs: int) -> Space:
         for key in keys:
             change(key, settled + 0.5)
             change(key, settled + 0.9)  # once it has been loaded again
-        if (
-            workers > 1 and rng.random() < 0.6
-        ):  # a deployment: the last changes meet a worker that has heard of no earlier one
+        if workers > 1 and turn % 3:  # a deployment: the last changes meet a worker that has heard of no earlier one
             at, worker = round(settled - RECOVERY - 1, 4), rng.randrange(workers)
-            changes.append(Restart(at=at, worker=worker))
+            changes += [Change(keys[0], at=round(at - 1, 4), delete=turn % 3 == 1), Restart(at=at, worker=worker)]
             if REFUSALS in kinds and rng.random() < 0.5:  # and it starts with no Redis
                 changes.append(RedisRefuses(at=round(at - 0.1, 4), seconds=0.6, worker=worker))
         phases += [phase for seconds in last for phase in (Silence(seconds), everywhere)]
         shop = Scenario(phases, faults=changes, workers=workers, products=CATALOGUE, pool=100)
         return shop.but(query_time=query_time)
 
-    changes = (ANNOUNCED_CHANGES, CHANGES_MEANWHILE, CHANGES_MEANWHILE)
     delays = (SLOW_LINKS, SLOW_LINKS, PAUSES, RESTARTS, CANCELS)
     ending = sum(intervals[2:]) + sum(last) - 0.01
-    return Space("changing", draw, [*changes, *delays, *kinds], runs, most_faults=4, ending=ending)
+    return Space("changing", draw, [*[ANNOUNCED_CHANGES] * 3, *delays, *kinds], runs, most_faults=4, ending=ending)

@@ -1,9 +1,10 @@
-"""The checker's jobs, which run in a host: play a promise's examples, search a space, and shrink a failure."""
+"""The checker's jobs, which run in a host: play the examples, list a service's steps, search, and shrink a failure."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field, replace
+from types import FrameType
 from typing import Any, NamedTuple
 
 from ..errors import DatabaseError, ServiceError, Stalled, Unplayable, Unwritten
@@ -12,13 +13,15 @@ from ..scenario import Scenario
 from ..service import tracebacks
 from ..service.db import QUERY_FAILED
 from ..service.interface import Service
-from ..trace import Request, narration, transport
+from ..service.tracebacks import Line
+from ..trace import Request, Trace, narration, transport
+from .enumeration import Leftover, Workload
 from .history import History, Span
 from .promises import Promise
 from .rules import Rule, Violation, first_violation
 from .scale import Scale
 from .shrinking import BUDGET, shrink
-from .spaces import Space
+from .steps import Step, steps
 from .stories import tell
 from .verdicts import Verdict
 
@@ -35,24 +38,47 @@ class Counterexample(NamedTuple):
 
     promise: str
     scenario: Scenario
-    fixed: Sequence[str]  # its fields that must stay as they are
     happened: str
+    fixed: Sequence[str]  # its fields that must stay as they are
+    episodes: Sequence[Scenario]  # from which it was joined, if any
 
 
-class Searched(NamedTuple):
-    runs: int
-    tested: set[str]  # the promises that they put to the test, of those that the examples had not
+@dataclass
+class Findings:
+    """What a job saw, beside any failure."""
+
+    unreached: set[Line] = field(default_factory=set)  # of the user's lines; runs are traced until there are none
+    runs: int = 0
+    tested: set[str] = field(default_factory=set)  # the promises that a run put to the test
+    crashes: list[str] = field(default_factory=list)  # the exceptions that ended a background task or a thread
+    leftovers: dict[Leftover, Scenario] = field(default_factory=dict)
+
+    def play(
+        self, service: Service, scenario: Scenario, scale: Scale, acts: Mapping[str, Span] | None = None
+    ) -> Result:
+        from ..sim import host, tracing  # only the host may import them
+
+        def reach(frame: FrameType) -> None:
+            self.unreached.discard((frame.f_code.co_filename, frame.f_lineno))
+            if not self.unreached:
+                traced.close()
+
+        self.runs += 1
+        try:
+            with ExitStack() as traced:
+                if self.unreached:
+                    traced.enter_context(tracing.each_line(reach))
+                trace = host.play(service, scale.stretch(scenario))
+        except Unplayable:
+            raise
+        except ServiceError as error:
+            return error
+        self.crashes += [p.example for p in trace.problems if p.kind == "background" and p.example not in self.crashes]
+        return History(trace, scenario, scale, acts)
 
 
-def _play(service: Service, scenario: Scenario, scale: Scale, acts: Mapping[str, Span] | None = None) -> Result:
-    from ..sim.host import play  # only the host may import it
-
-    try:
-        return History(play(service, scale.stretch(scenario)), scenario, scale, acts)
-    except Unplayable:
-        raise
-    except ServiceError as error:
-        return error
+def _play(service: Service, scenario: Scenario, scale: Scale) -> Result:
+    return Findings().play(service, scenario, scale)
 
 
 def _unwritten(run: Result) -> Result:
@@ -62,9 +88,9 @@ def _unwritten(run: Result) -> Result:
 
 
 def play_examples(
-    promises: Sequence[Promise], basics: Sequence[Rule[Any]], service: Service, seed: int, replay: bool
+    promises: Sequence[Promise], basics: Sequence[Rule[Any]], service: Service, seed: int, replay: bool, found: Findings
 ) -> Iterator[Any]:
-    """Yields a verdict for each promise. They have the same examples, and share each run if there are several."""
+    """Yields each promise's verdict, and what was `found`. They have the same examples, and share each run."""
     shared: dict[str, Result] = {}
 
     def judge(promise: Promise) -> Verdict:
@@ -75,8 +101,8 @@ def play_examples(
             story, scenario = promise.scale.say(example.story), example.scenario.but(seed=dice + example.scenario.seed)
             activity.doing = story, dice
             if (run := shared.get(repr(scenario)) if shared else None) is None:
-                run = _unwritten(_play(service, scenario, promise.scale, example.acts))
-                verdict = replace(verdict, runs=verdict.runs + 1)
+                run = _unwritten(found.play(service, scenario, promise.scale, example.acts))
+            verdict = replace(verdict, runs=verdict.runs + 1)
             if len(promises) > 1:
                 shared[repr(scenario)] = run
             rules = [*promise.rules, *promise.in_examples, *(() if example.overload else basics)]
@@ -90,34 +116,57 @@ def play_examples(
             waiting[:0] = [(further, dice) for further in example.then(run)]
         return verdict
 
-    return (_sent(judge(promise)) for promise in promises)
+    yield from (_sent(judge(promise)) for promise in promises)
+    yield found
 
 
-def search(
-    promises: Sequence[Promise], untested: set[str], service: Service, space: Space, seed: int, rounds: range
-) -> Iterator[Counterexample | Searched]:
-    """The promises all have the same scale."""
-    unbroken, runs, tested = list(promises), 0, set[str]()
-    activity.doing = f'A generated scenario, of the kind "{space.name}".', seed
-    for number in rounds:
-        scenarios = space.scenarios(seed, number)
-        scenario = next(scenarios)
-        with suppress(StopIteration):
-            while unbroken:
-                run, runs = _play(service, scenario, promises[0].scale), runs + 1
+def survey(service: Service, workloads: Sequence[Workload], scale: Scale) -> Iterator[Any]:
+    """Yields, for each workload, the user's lines that are known and those that ran, and the distinct steps."""
+    from ..sim import coverage, tracing
+
+    for workload in workloads:
+        activity.doing = "An example, while the steps of your code were being listed.", workload.scenario.seed
+        with tracing.each_line((seen := coverage.Survey(service)).note):
+            run = _play(seen, workload.scenario, scale)
+        first: dict[object, Step] = {}
+        for step in steps(run.trace) if isinstance(run, History) else ():
+            lines = seen.between(step.worker, step.request, step.since * scale.unit, step.time * scale.unit)
+            first.setdefault((step.place, step.signature, lines), step)
+        yield seen.lines(), seen.reached, first
+
+
+class Batch(NamedTuple):
+    """Rounds of generated scenarios. A round is sent the trace of each scenario that it yields."""
+
+    kind: str  # in words
+    scale: Scale
+    promises: Sequence[Promise]  # with none, the rounds are played for what they return
+    rounds: Sequence[Callable[[], Generator[Scenario, Trace, Any]]]
+    fixed: Sequence[str] = ()  # these two are for shrinking
+    episodes: Sequence[Scenario] = ()
+
+
+def search(service: Service, batch: Batch, untested: set[str], seed: int, found: Findings) -> Iterator[Any]:
+    """Yields the first counterexample of each promise, and what was `found`."""
+    unbroken = list(batch.promises)
+    activity.doing = f"A generated scenario, {batch.kind}.", seed
+    for scenarios in (begin() for begin in batch.rounds):
+        try:
+            scenario = next(scenarios)
+            while unbroken or not batch.promises:
+                run = found.play(service, scenario, batch.scale)
                 for promise in list(unbroken):
                     if happened := _harm(promise, run):
                         unbroken.remove(promise)
-                        yield Counterexample(promise.name, scenario, space.fixed, happened)
-                    elif (
-                        promise.name in untested
-                        and isinstance(run, History)
-                        and promise.rule.is_tested_by(run, promise.name)
-                    ):
-                        tested.add(promise.name)
-                if isinstance(run, History):
-                    scenario = scenarios.send(run.trace)
-    yield Searched(runs, tested)
+                        yield Counterexample(promise.name, scenario, happened, batch.fixed, batch.episodes)
+                if not isinstance(run, History):
+                    break
+                open_promises = [promise for promise in unbroken if promise.name in untested - found.tested]
+                found.tested.update(p.name for p in open_promises if p.rule.is_tested_by(run, p.name))
+                scenario = scenarios.send(run.trace)
+        except StopIteration as end:
+            found.leftovers = (end.value or {}) | found.leftovers
+    yield found
 
 
 def _harm(promise: Promise, run: Result) -> str:
@@ -143,7 +192,7 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
         lists = not isinstance(first, History) or bool(first.listings or first.trace.setup.listings)
         switches = list(first.real._races) if isinstance(first, History) else []
         scenario = failure.scenario.but(shuffle=False, switches=switches) if switches else failure.scenario
-        scenario = shrink(scenario, attempt, fixed=[*failure.fixed, *["products"] * lists])
+        scenario = shrink(scenario, attempt, fixed=[*failure.fixed, *["products"] * lists], episodes=failure.episodes)
     run = _unwritten(_play(service, scenario, promise.scale))
     story = tell(promise.scale.stretch(scenario), run.real if isinstance(run, History) else None)
     if not (verdict := _failure(promise, run, promise.rules, story, scenario, seed, generated=True)):

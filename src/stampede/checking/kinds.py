@@ -1,115 +1,112 @@
-"""The kinds of fault that a search adds to a scenario."""
+"""The kinds of fault that a check adds to a scenario, and how one is aimed at a step."""
 
-from collections.abc import Sequence
-from functools import partial
-from random import Random
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..scenario import faults
-from ..scenario.faults import Change, Fault, Pause, QueryStarts, Restart, SlowLink
-from ..trace import Trace
-from .history import History, felt_until
-from .spaces import FaultKind, Moment
+from ..scenario import Scenario, faults
+from ..scenario.faults import Cancel, Change, DatabaseFails, Fault, Kill, Pause, RedisErrors, Restart, SlowLink
+from .steps import Place, Step
 
-LONGEST_FAULT = 8.0  # seconds
-
-
-def length(rng: Random) -> float:
-    """From a blip to longer than any lease."""
-    return rng.choice((0.02, 0.3, 1.5, 3, LONGEST_FAULT))
+LONGEST_FAULT = 8.0  # seconds, which is longer than any lease
+BETWEEN_LINES: Collection[Place] = ("command", "wait")
+BEFORE_A_COMMAND: Collection[Place] = ("arrival", "command", "wake")
 
 
-def _cancel(rng: Random, moment: Moment, trace: Trace) -> Fault | None:
-    """The busy request, or another that is under way."""
-    others = [request.number for request in trace.requests if request.arrived <= moment.time < request.ended]
-    request = rng.choice(others) if others and rng.random() < 0.3 else moment.request
-    return None if request is None else faults.Cancel(at=moment.at, request=request)
+@dataclass(frozen=True)
+class FaultKind:
+    """Its faults are patterns that `aim` fills in. Worker 0 stands for the step's own, and worker 1 for the next."""
+
+    words: str  # as a lab lists it
+    places: Collection[Place]
+    extremes: Sequence[Fault]  # each is played at each step
+    others: Sequence[Fault] = ()  # the sampling draws these too
+    creates: bool = True  # whether a change may create a product
+
+    def aim(self, fault: Any, step: Step, shop: Scenario) -> Fault | None:
+        """None if it does not fit."""
+        aimed: dict[str, Any] = {"at": step.at}
+        if getattr(fault, "worker", None) is not None:
+            aimed["worker"] = (step.worker + fault.worker) % shop.workers
+        match fault:
+            case Cancel():
+                return None if step.request is None else Cancel(at=step.at, request=step.request)
+            case Kill() if sum(isinstance(other, Kill) for other in shop.faults) + 1 >= shop.workers:
+                return None  # one worker always survives
+            case Change():
+                earlier = [
+                    other for other in shop.faults if isinstance(other, Change) and other.product == step.product
+                ]
+                gone = step.product not in shop.ids or any(fault.delete or other.delete for other in earlier)
+                if gone and not self.creates:
+                    return None
+                aimed["product"] = step.product
+        return replace(fault, **aimed)  # type: ignore[no-any-return]
 
 
-def _kill(rng: Random, moment: Moment, trace: Trace) -> Fault | None:
-    """One worker always survives."""
-    dead = sum(isinstance(fault, faults.Kill) for fault in trace.scenario.faults)
-    return faults.Kill(at=moment.at, worker=moment.worker) if dead + 1 < trace.scenario.workers else None
-
-
-def _restart(rng: Random, moment: Moment, trace: Trace) -> Fault:
-    worker = moment.worker if rng.random() < 0.7 else rng.randrange(trace.scenario.workers)
-    return faults.Restart(at=moment.at, worker=worker, after=rng.choice((0, 0, 0.5)))
-
-
-def _slow_link(rng: Random, moment: Moment, trace: Trace) -> Fault:
-    way: dict[str, Any] = {rng.choice(("out", "back")): rng.choice((0.02, 0.1, 0.3))}
-    return faults.SlowLink(at=moment.at, seconds=rng.choice((0.005, 0.06, 1)), worker=moment.worker, **way)
-
-
-def _outage(kind: Any, rng: Random, moment: Moment, trace: Trace) -> Any:
-    return kind(at=moment.at, seconds=length(rng), worker=rng.choice((None, moment.worker)))
-
-
-def _failure(rng: Random, moment: Moment, trace: Trace) -> Fault:
-    return faults.DatabaseFails(at=moment.at, seconds=length(rng), queries=rng.choice((None, None, 1, 3)))
-
-
-def _slow_queries(
-    times: Sequence[float], spells: Sequence[float], rng: Random, moment: Moment, trace: Trace
-) -> Fault | None:
-    """From the start of a query near the moment, since between queries it would slow none."""
-    near = [
-        q
-        for q in trace.queries
-        if q.request is not None and q.started is not None and abs(q.started - moment.time) <= 1
+def _lasting(words: str, places: Collection[Place], kind: Any, short: int | None, long: int | None) -> FaultKind:
+    """From a blip to the longest fault. `short` and `long` say whom those two hit: a worker, or with None all."""
+    others = [
+        kind(seconds=s, worker=w) for s in (0.02, 0.3, 1.5, 3, LONGEST_FAULT) for w in dict.fromkeys((short, long))
     ]
-    if not near:
-        return None
-    query = min(near, key=lambda query: abs((query.started or 0) - moment.time))
-    n = sum(other.request == query.request and other.asked <= query.asked for other in trace.queries)
-    return faults.SlowDatabase(rng.choice(times), at=QueryStarts(n, request=query.request), seconds=rng.choice(spells))
+    return FaultKind(
+        words, places, [kind(seconds=0.02, worker=short), kind(seconds=LONGEST_FAULT, worker=long)], others
+    )
 
 
-def _change(notify: bool, creates: bool, rng: Random, moment: Moment, trace: Trace) -> Fault | None:
-    """Without `creates`, a product is deleted only by its last change, since a later one would create it again."""
-    changes = [f for f in trace.scenario.faults if isinstance(f, Change) and f.product == moment.product]
-    if not creates and (
-        not History(trace).exists(moment.product, moment.time) or any(change.delete for change in changes)
-    ):
-        return None
-    delete = rng.random() < 0.25 and (creates or not changes)
-    worker = rng.randrange(trace.scenario.workers)
-    return Change(moment.product, at=moment.at, delete=delete, notify=notify, worker=worker if notify else 0)
+def _changes(words: str, notify: bool, creates: bool = True) -> FaultKind:
+    """Where the service is told, it matters on which worker, and whether the product is deleted."""
+    there, here, further = (Change(0, at=0, notify=notify, worker=worker) for worker in (1, 0, 2))
+    changes = [there, replace(here, delete=True), here, further]
+    return FaultKind(words, BETWEEN_LINES, changes[: 1 + notify], changes[1 + notify :], creates)
 
 
-CANCELS = FaultKind("cancelled requests", _cancel)
-KILLS = FaultKind("killed workers", _kill)
-RESTARTS = FaultKind("restarted workers", _restart)
-PAUSES = FaultKind("paused workers", lambda rng, m, _: faults.Pause(at=m.at, seconds=length(rng), worker=m.worker))
-FAILURES = FaultKind("failing queries", _failure)
-SLOW_QUERIES = FaultKind("slow queries", partial(_slow_queries, (0.5, 1.5, 4), (0.001, 2)))
-HUNG_QUERIES = FaultKind("queries that hang", partial(_slow_queries, (600,), (0.001,)))
-FLUSHES = FaultKind("a flushed Redis", lambda rng, m, _: faults.Flush(at=m.at))
-SLOW_LINKS = FaultKind("a slow link to Redis", _slow_link)
-REFUSALS = FaultKind("a Redis that refuses connections", partial(_outage, faults.RedisRefuses))
-HANGS = FaultKind("a Redis that hangs", partial(_outage, faults.RedisHangs))
+CANCELS = FaultKind("cancelled requests", (*BETWEEN_LINES, "wake"), [Cancel(at=0, request=0)])
+KILLS = FaultKind("killed workers", BETWEEN_LINES, [Kill(at=0, worker=0)])
+RESTARTS = FaultKind(
+    "restarted workers",
+    BETWEEN_LINES,
+    [Restart(at=0, worker=0)],
+    [Restart(at=0, worker=0, after=0.5), Restart(at=0, worker=1)],
+)
+PAUSES = _lasting("paused workers", BETWEEN_LINES, Pause, 0, 0)
+FAILURES = FaultKind(
+    "failing queries",
+    ["query"],
+    [DatabaseFails(seconds=0.02, queries=1), DatabaseFails(seconds=LONGEST_FAULT)],
+    [DatabaseFails(seconds=seconds, queries=queries) for seconds in (0.3, 1.5, 3) for queries in (None, 3)],
+)
+SLOW_QUERIES = FaultKind(
+    "slow queries",
+    ["query"],
+    [faults.SlowDatabase(0.5, seconds=0.001), faults.SlowDatabase(4, seconds=2)],
+    [faults.SlowDatabase(time, seconds=seconds) for time, seconds in ((0.5, 2), (1.5, 0.001), (1.5, 2), (4, 0.001))],
+)
+HUNG_QUERIES = FaultKind("queries that hang", ["query"], [faults.SlowDatabase(600, seconds=0.001)])
+FLUSHES = FaultKind("a flushed Redis", BETWEEN_LINES, [faults.Flush(at=0)])
+SLOW_LINKS = FaultKind(
+    "a slow link to Redis",
+    BEFORE_A_COMMAND,
+    [SlowLink(seconds=0.005, worker=0, out=0.3), SlowLink(seconds=1, worker=0, back=0.3)],
+    [
+        SlowLink(seconds=seconds, worker=0, out=out, back=lag - out)
+        for seconds in (0.005, 0.06, 1)
+        for lag in (0.02, 0.1, 0.3)
+        for out in (0, lag)
+    ],
+)
+REFUSALS = _lasting("a Redis that refuses connections", BEFORE_A_COMMAND, faults.RedisRefuses, 0, None)
+HANGS = _lasting("a Redis that hangs", BEFORE_A_COMMAND, faults.RedisHangs, 0, None)
 ERRORS = FaultKind(
     "a Redis that answers with errors",
-    lambda rng, m, _: faults.RedisErrors(rng.choice(faults.RedisErrors.ERRORS), at=m.at, seconds=length(rng)),
+    BEFORE_A_COMMAND,
+    [RedisErrors("LOADING", seconds=0.02), RedisErrors("OOM", seconds=LONGEST_FAULT)],
+    [RedisErrors(error, seconds=seconds) for error in RedisErrors.ERRORS for seconds in (0.3, 1.5, 3)],
 )
-ANNOUNCED_CHANGES = FaultKind("changes with on_change", partial(_change, True, True))
-SILENT_CHANGES = FaultKind("changes without on_change", partial(_change, False, True))
-SILENT_EDITS = FaultKind("new prices and deletions without on_change", partial(_change, False, False))
+ANNOUNCED_CHANGES = _changes("changes with on_change", notify=True)
+SILENT_CHANGES = _changes("changes without on_change", notify=False)
+SILENT_EDITS = _changes("new prices and deletions without on_change", notify=False, creates=False)
 
-# What any service meets, whatever it defends against. Cancellations are the commonest, and count twice.
-EVERYDAY = (CANCELS, CANCELS, KILLS, RESTARTS, PAUSES, FAILURES, SLOW_QUERIES, FLUSHES, SLOW_LINKS, REFUSALS)
+# What any service meets, whatever it defends against.
+EVERYDAY = (CANCELS, KILLS, RESTARTS, PAUSES, FAILURES, SLOW_QUERIES, FLUSHES, SLOW_LINKS, REFUSALS)
 OUTAGES = (REFUSALS, HANGS, ERRORS)
-
-
-def _change_meanwhile(rng: Random, moment: Moment, trace: Trace) -> Fault | None:
-    """While a command or a worker is held up, or hard on the heels of another change."""
-    recent = History(trace).faults(moment.time - 1, moment.time + 1, SlowLink | Pause | Restart | Change)
-    if not recent:
-        return ANNOUNCED_CHANGES.draw(rng, moment, trace)
-    held = rng.choice(recent)
-    at = round(held.start + rng.random() * min(felt_until(held) - held.start + 0.005, 0.3), 4)
-    return ANNOUNCED_CHANGES.draw(rng, moment._replace(at=at, time=at), trace)
-
-
-CHANGES_MEANWHILE = FaultKind(ANNOUNCED_CHANGES.words, _change_meanwhile)

@@ -53,7 +53,7 @@ class Exercise:
 
     @property
     def runs(self) -> int:
-        """How many scenarios a check generates by default."""
+        """How many scenarios a check samples by default."""
         return sum(space.runs for space in self.spaces)
 
     @property

@@ -18,7 +18,7 @@ from ..trace.records import TIMES
 
 SHORT = 8.0  # a fault that lasts no longer is measured in queries, and not in TTLs
 
-_MOMENTS = ("at", "until")
+_MOMENTS = ("at", "until", "since")
 _LENGTHS = ("seconds", "every", "after", "out", "back")
 _PACED = ("query_time", "query_p99", "timeout", "redis_timeout", "delay")
 

@@ -11,6 +11,7 @@ from ..errors import ScenarioError
 from ..scenario import Scenario
 from ..scenario.faults import Cancel, CommandRuns, Event, Fault, Kill, Lasting, QueryEnds, QueryStarts, Restart
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
+from .episodes import joined
 
 BUDGET = 120_000  # of work, which is a count so that any machine gets the same result
 MOST_SINGLES = 150  # requests that are worth taking apart
@@ -20,8 +21,10 @@ MOST_PHASES = 14  # that a scenario which was taken apart may end with
 Attempt = Callable[[Scenario], tuple[bool, int]]
 
 
-def shrink(scenario: Scenario, attempt: Attempt, *, fixed: Collection[str]) -> Scenario:
-    """The `fixed` fields do not go back to their defaults."""
+def shrink(
+    scenario: Scenario, attempt: Attempt, *, fixed: Collection[str], episodes: Sequence[Scenario] = ()
+) -> Scenario:
+    """The `fixed` fields do not go back to their defaults. Any `episodes` are the parts of the scenario."""
     budget, tried = BUDGET, set()
 
     def fails(candidate: Scenario) -> bool:
@@ -39,20 +42,27 @@ def shrink(scenario: Scenario, attempt: Attempt, *, fixed: Collection[str]) -> S
             before = best
             for step in steps:
                 place = 0  # a success does not send the step back to its first candidate
-                while make := next(islice(step(best), place, None), None):
+                while budget > 0 and (make := next(islice(step(best), place, None), None)):
                     if candidate := next(filter(fails, _with_other_seeds(_valid(make))), None):
                         best = candidate
                     else:
                         place += 1
         return best
 
+    place = 1
+    while span := next(islice(_spans(len(episodes)), place, None), None):
+        fewer = [*episodes[: span[0]], *episodes[span[1] :]]
+        if budget > 0 and fails(shorter := joined(fewer, scenario)):
+            scenario, episodes, place = shorter, fewer, 1
+        else:
+            place += 1
     steps: list[Callable[[Scenario], Candidates]] = [partial(_plainer, fixed), _fewer_faults, _fewer_phases]
     steps += [_fewer_switches, _fewer_products, _fewer_workers, _smaller_phases]
     best = descend(scenario, *steps)
     if _requests(best) <= MOST_SINGLES and fails(singles := _as_singles(best)):
         smallest = descend(descend(singles, *steps), _moved_faults, *steps)
-        joined = _joined(smallest)
-        smallest = joined if attempt(joined)[0] else smallest
+        bursts = _as_bursts(smallest)
+        smallest = bursts if attempt(bursts)[0] else smallest
         if len(smallest.phases) <= MOST_PHASES:
             best = smallest
     for tidy in [_default_phases] if "products" in fixed else [_default_shop, _default_phases]:
@@ -227,6 +237,8 @@ def _default_phases(scenario: Scenario) -> Scenario:
     """Leaves out what goes without saying."""
     phases: list[Any] = _merged(scenario.phases)
     for place, phase in enumerate(phases):
+        if isinstance(phase, Burst) and isinstance(phase.keys, range) and 0 < phase.requests < 4:
+            phase = phases[place] = replace(phase, keys=list(phase.keys[: phase.requests]))
         if phase.keys == [scenario.ids[0]]:
             phase = phases[place] = replace(phase, keys=1)
         if phase.worker == 0 and (scenario.workers == 1 or isinstance(phase, Burst) and phase.requests == 1):
@@ -240,7 +252,9 @@ def _shortened(scenario: Scenario, place: int, seconds: float) -> Scenario:
     cut = scenario.phases[place].seconds - seconds
 
     def moved(time: Any) -> Any:
-        if not isinstance(time, int | float) or time <= start:
+        if isinstance(time, Event):
+            return replace(time, since=moved(time.since))
+        if time is None or time <= start:
             return time
         return round(max(time - cut, min(time, start + seconds / 2)), 4)
 
@@ -268,15 +282,13 @@ def _with_phases(scenario: Scenario, phases: Sequence[Phase]) -> Scenario:
     old, new = list(scenario.arrivals()), list(changed.arrivals())
 
     def nearest(number: int) -> int:
-        if number >= len(old) or not new:
+        if number >= len(old) or not new or old[: number + 1] == new[: number + 1]:
             return number
         time, product, worker = old[number]
         # Of equal requests in one instant, the one in the same place among them.
-        rank = sum(arrival == old[number] for arrival in old[:number])
-        order = sorted(
-            range(len(new)), key=lambda n: (new[n][1] != product, round(abs(new[n][0] - time), 3), new[n][2] != worker)
-        )
-        equal = [n for n in order if new[n] == new[order[0]]]
+        rank = old[:number].count(old[number])
+        best = min(new, key=lambda other: (other[1] != product, round(abs(other[0] - time), 3), other[2] != worker))
+        equal = [n for n, arrival in enumerate(new) if arrival == best]
         return equal[min(rank, len(equal) - 1)]
 
     def retargeted(part: Any) -> Any:
@@ -303,7 +315,7 @@ def _as_singles(scenario: Scenario) -> Scenario:
     )
 
 
-def _joined(scenario: Scenario) -> Scenario:
+def _as_bursts(scenario: Scenario) -> Scenario:
     """Single requests of one instant become a burst again, which deals them out over the workers."""
     phases: list[Phase] = []
     for silent, group in groupby(scenario.phases, lambda phase: isinstance(phase, Silence)):

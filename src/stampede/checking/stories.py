@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..scenario import Scenario, faults
-from ..scenario.keys import Keys, Unknown
+from ..scenario.keys import Unknown
 from ..scenario.phases import Burst, Poll, Silence, Traffic, Warm
 from ..trace import Incident, Trace
 from ..trace.narration import fault_clause
@@ -18,12 +19,14 @@ def _seconds(time: float) -> str:
     return f"{round(time, 3):g} s"
 
 
-def _products(keys: Keys, scenario: Scenario) -> str:
+def _products(phase: Any, scenario: Scenario) -> str:
+    keys = phase.keys
     if isinstance(keys, Unknown):
         return "ids that do not exist"
     ids = scenario.ids[:keys] if isinstance(keys, int) else keys
     if not isinstance(ids, Sequence):
         return "a mix of products"
+    ids = ids if isinstance(phase, Traffic) else ids[: max(1, phase.requests)]
     known = ids[0] in scenario.ids or any(getattr(fault, "product", None) == ids[0] for fault in scenario.faults)
     if len(ids) > 1:
         return f"{len(ids):,} {'products' if known else 'ids that do not exist'}"
@@ -34,7 +37,7 @@ def _traffic(scenario: Scenario) -> Iterator[tuple[float, str]]:
     now = 0.0
     for phase in scenario.phases:
         if not isinstance(phase, Silence):
-            what = _products(phase.keys, scenario)
+            what = _products(phase, scenario)
             where = f" on worker {phase.worker}" if phase.worker is not None and scenario.workers > 1 else ""
             match phase:
                 case Burst(requests=1):
@@ -47,20 +50,26 @@ def _traffic(scenario: Scenario) -> Iterator[tuple[float, str]]:
         now += phase.seconds
 
 
-def _event(trace: Trace, event: faults.Event) -> str:
-    whose = f"request {event.request}'s" if event.request is not None else f"worker {event.worker}'s"
-    whose = "the" if event.request is None and event.worker is None else whose
+def _whose(event: Any) -> str:
+    if event.request is not None:
+        return f"request {event.request}'s"
+    return "the" if event.worker is None else f"worker {event.worker}'s"
+
+
+def command_at(trace: Trace, event: Any) -> str:
+    own = (c for c in trace.commands if event.request in (None, c.request) and event.worker in (None, c.worker))
+    ran = sorted((c for c in own if c.ran is not None and c.ran >= event.since), key=lambda command: command.ran or 0)
+    return f"{_whose(event)} command number {event.n}" + "".join(f" ({c.name})" for c in ran[event.n - 1 : event.n])
+
+
+def moment(trace: Trace, event: Any) -> str:
     if isinstance(event, faults.CommandRuns):
-        own = [c for c in trace.commands if event.request in (None, c.request) and event.worker in (None, c.worker)]
-        ran = sorted((command for command in own if command.ran is not None), key=lambda command: command.ran or 0)
-        return f"just after {whose} command number {event.n}" + "".join(
-            f" ({c.name})" for c in ran[event.n - 1 : event.n]
-        )
+        return f"{'in the wait' if event.delay > 0.002 else 'just'} after {command_at(trace, event)}"
     if isinstance(event, faults.ChangeReturns):
         return "when on_change has returned"
     if isinstance(event, faults.QueryStarts):
-        return f"{'during' if event.delay else 'at the start of'} {whose} query"
-    return f"{'just after' if event.delay else 'at the end of'} {whose} query"
+        return f"{'during' if event.delay else 'at the start of'} {_whose(event)} query"
+    return f"{'just after' if event.delay else 'at the end of'} {_whose(event)} query"
 
 
 def _lasting(trace: Trace, incident: Incident) -> str:
@@ -79,7 +88,7 @@ def tell(scenario: Scenario, trace: Trace | None) -> str:
         steps += [(at, f"At {_seconds(at)} one more request comes for product {key}.") for at, key in extra.elements()]
         for incident in trace.incidents:
             at, time = incident.fault.at, max(0, incident.start)
-            when = f", {_event(trace, at)}," if isinstance(at, faults.Event) else ""
+            when = f", {moment(trace, at)}," if isinstance(at, faults.Event) else ""
             what = fault_clause(incident, scenario, every_incident(trace)) + _lasting(trace, incident)
             steps.append((incident.start, f"At {_seconds(time)}{when} {what}."))
     else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ..scenario import Scenario
 from ..scenario.source import as_code
@@ -47,6 +47,18 @@ class Verdict:
         return Failure(self.trace, self.requests) if self.trace and self.status == "failed" else None
 
 
+class Coverage(NamedTuple):
+    """What a check has played, as numbers of runs, and what it saw beside the promises."""
+
+    examples: int = 0
+    single_faults: int = 0
+    sequels: int = 0  # of examples after one another, and after repeated faults
+    sampled: int = 0
+    steps: int = 0  # the distinct ones, at which the single faults were played
+    unreached: Sequence[str] = ()  # the user's lines that no run reached
+    crashes: Sequence[str] = ()  # the exceptions that ended a background task or a thread, with their lines
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """How a class stood up to an exercise, or to `only` one of its promises. It is true only if the class passed."""
@@ -54,8 +66,13 @@ class Report:
     exercise: Exercise
     verdicts: Sequence[Verdict]
     only: str | None = None
-    runs: int = 0  # in all; one run may serve several promises
+    coverage: Coverage = Coverage()
     notices: Sequence[str] = ()  # on how the runs were played
+
+    @property
+    def runs(self) -> int:
+        """In all. One run may serve several promises."""
+        return sum(self.coverage[:4])
 
     def count(self, status: PromiseStatus) -> int:
         return sum(verdict.status == status for verdict in self.verdicts)
@@ -98,6 +115,7 @@ class Report:
             "status": self.status,
             "only": self.only,
             "runs": self.runs,
+            "coverage": self.coverage._asdict() if self.passed else None,
             "summary": repr(self),
             "notices": list(self.notices),
             "checks": checks,
@@ -129,7 +147,9 @@ def chosen(exercise: Exercise, only: str | None) -> Sequence[Promise]:
     return exercise.promises if only is None else [exercise.promise(only)]
 
 
-def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, runs: int, timings: Timings) -> Report:
+def conclude(
+    exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, coverage: Coverage, timings: Timings
+) -> Report:
     """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
     linked: list[Verdict] = []
     for verdict in verdicts:
@@ -143,7 +163,7 @@ def conclude(exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, 
         linked.append(replace(verdict, slip=_is_slip(verdict)))
     rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
     notices = timings.notice, redirection.notice(address for verdict in verdicts for address in verdict.redirected)
-    return Report(exercise, linked + rest, only, runs, list(filter(None, notices)))
+    return Report(exercise, linked + rest, only, coverage, list(filter(None, notices)))
 
 
 def _is_slip(verdict: Verdict) -> bool:

@@ -26,6 +26,7 @@ _MARKS = {
 }
 WIDTH = 100
 MOST_LINES = 14
+MOST_UNREACHED, MOST_CRASHES = 8, 2
 MOST_DIGESTS = 3  # of one report, since each plays its run again
 
 
@@ -40,8 +41,28 @@ def overview(report: Report, option: str, runs: int | None) -> str:
     if report.passed:
         more = min(10 * max(report.exercise.runs, runs or 0), MOST_RUNS)
         advice = f" For a longer search, {'add' if runs is None else 'use'} {option}{more}." * (more != runs)
-        lines.append(f"It survived {plural(report.runs, 'run')}.{advice}")
+        lines.append(textwrap.fill(f"It survived {plural(report.runs, 'run')}: {_covered(report)}.{advice}", WIDTH))
+        if unreached := report.coverage.unreached:
+            lines.append(f"No run reached {plural(len(unreached), 'line')} of your code, so the pass says nothing of:")
+            lines += [f"  in {place}" for place in unreached[:MOST_UNREACHED]] + ["  ..."] * (
+                len(unreached) > MOST_UNREACHED
+            )
+    told = "".join(verdict.message for verdict in report.verdicts)
+    for crash in [crash for crash in report.coverage.crashes if crash not in told][:MOST_CRASHES]:
+        lines.append(f"In some runs an exception ended a background task or a thread, and nothing caught it:{crash}")
     return "\n".join([*lines, *(textwrap.fill(notice, WIDTH) for notice in report.notices)])
+
+
+def _covered(report: Report) -> str:
+    examples, single_faults, sequels, generated, steps = report.coverage[:5]
+    parts = [
+        (examples, plural(examples, "example")),
+        (single_faults, f"{plural(single_faults, 'single fault')} at {plural(steps, 'step')} of your code"),
+        (sequels, f"{plural(sequels, 'long run')} of repeated faults and examples"),
+        (generated, plural(generated, "generated scenario")),
+    ]
+    *first, last = (words for count, words in parts if count)
+    return f"{', '.join(first)}{', and ' * bool(first)}{last}"
 
 
 def worth_explaining(report: Report) -> list[Verdict]:

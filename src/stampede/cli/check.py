@@ -29,7 +29,7 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
     for add in (
         click.option("--json", "as_json", is_flag=True, help="Print the verdicts as JSON."),
         click.option("--prints", is_flag=True, help="Show what the class prints, on stderr."),
-        click.option("--runs", type=click.IntRange(0), help="About how many scenarios to generate."),
+        click.option("--runs", type=click.IntRange(0), help="About how many scenarios with random faults to sample."),
         click.option("--seed", default=0, show_default=True, help="Another seed gives other scenarios."),
         scalable,
         click.option("--only", metavar="PROMISE", help="Try one promise."),

@@ -10,9 +10,9 @@ from ..checking.examples import Example, at_each_step
 from ..checking.history import History
 from ..checking.promises import Exercise, Promise
 from ..checking.rules.absence import GRACE, creation
-from ..checking.spaces import FaultKind, Moment, Space
+from ..checking.spaces import Space
 from ..scenario import Ask, Burst, Change, Fault, Flush, Phase, Poll, Restart, Scenario, Silence, Traffic, Unknown
-from ..trace import Request, Trace
+from ..trace import Request
 from .shared.promises import cached, fresh, heals, right
 from .shared.traffic import asks_after
 
@@ -60,19 +60,6 @@ def created_while_listing(run: History) -> Iterator[Example]:
         yield asked(story, *run.shop.faults, *created, new=NEW, opening=listing.ended + 0.05)
 
 
-def _while_listing(kind: FaultKind) -> FaultKind:
-    """The same fault, while the service waits for `db.ids`. No command or `db.fetch` marks that time."""
-
-    def draw(rng: Random, moment: Moment, trace: Trace) -> Fault | None:
-        if not (listings := [listing for listing in trace.listings if listing.asked < 5]):
-            return None
-        listing = rng.choice(listings)
-        time = round(rng.uniform(listing.asked, listing.ended), 4)
-        return kind.draw(rng, moment._replace(at=time, time=time, worker=listing.worker), trace)
-
-    return FaultKind(kind.words, draw)
-
-
 def _rebuild(rng: Random, turn: int) -> Scenario:
     """At 1 s a worker is restarted, Redis is flushed, or both. Products are created in the moments after that."""
     ids = rng.sample(range(1, 10_000_000), 24 + 4 + 20)
@@ -105,8 +92,6 @@ def _turnover(rng: Random, turn: int) -> Scenario:
     changes = [Change(id, at=1 + n / 50, delete=id in old and n % 4 > 0, worker=n % 2) for n, id in enumerate(changed)]
     return Scenario([Silence(45), Poll(5, 5, ids)], faults=changes, products=old, workers=2, query_time=0.005)
 
-
-_INTERRUPTIONS = map(_while_listing, (kinds.FLUSHES, kinds.FLUSHES, kinds.RESTARTS, kinds.KILLS, kinds.PAUSES))
 
 EXERCISE = Exercise(
     "bloom",
@@ -229,7 +214,7 @@ EXERCISE = Exercise(
             rule=NOT_DENIED,
             examples=[
                 *(
-                    at_each_step(example, "Redis loses its data", Flush, of=lambda run, step: 1 <= step.sent < 2)
+                    at_each_step(example, "Redis loses its data", Flush, of=lambda run, step: 1 <= step.began < 2)
                     for example in (
                         asked("A product is asked for.", Ask(FEW[0], at=1)),
                         asked("A product is created.", CREATED[0], new=NEW[:1]),
@@ -252,11 +237,9 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[
-        generators.everyday(FAULTS, runs=32),
-        generators.lifetimes(FAULTS, silent=0, runs=48),
-        Space("rebuilds", _rebuild, [*FAULTS, kinds.FLUSHES, *_INTERRUPTIONS], runs=120, ending=44),
+        generators.everyday(FAULTS, runs=24),
+        generators.lifetimes(FAULTS, silent=0, runs=32),
+        Space("rebuilds", _rebuild, [*FAULTS, *[kinds.FLUSHES] * 3], runs=120, ending=44),
         Space("turnover", _turnover, runs=1),
-        generators.first_misses(1, 36, FAULTS, runs=48),
-        generators.cancellations(),
     ],
 )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from random import Random
 
 from ..checking import generators, kinds, rules
@@ -11,11 +10,11 @@ from ..checking.excuses import BESIDE_THE_CACHE
 from ..checking.history import History
 from ..checking.promises import Exercise, Promise
 from ..checking.rules import selections
-from ..checking.rules.breakers import MISSES_TO_OPEN, STRAGGLER, last_trouble, sent, steady_misses
-from ..checking.spaces import FaultKind, Moment, Space
+from ..checking.rules.breakers import MISSES_TO_OPEN, STRAGGLER, last_trouble, sent
+from ..checking.spaces import Space
 from ..scenario import Burst, Mix, Phase, Scenario, Silence, Traffic, Warm
-from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, QueryStarts, SlowDatabase
-from ..trace import Request, Trace
+from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
+from ..trace import Request
 from .shared.promises import basics
 from .shared.traffic import NO_SUCH_IDS, PRODUCTS, misses, shoppers_leave
 
@@ -54,22 +53,6 @@ def the_probe_leaves(run: History) -> Iterator[Example]:
         leaves = Cancel(request=probe.request, at=round(probe.asked + 0.01, 3))
         twist = "The shopper whose query is the first after that leaves."
         yield SHORT_OUTAGE.but(twist, leaves, phases=[misses(60, int(probe.asked) + 8)])
-
-
-def _at_a_probe(kind: FaultKind) -> FaultKind:
-    """Probes are too few among the queries to be met by chance. One that follows a refusal on its worker is a probe."""
-
-    def draw(rng: Random, moment: Moment, trace: Trace) -> Fault | None:
-        askers = {query.request: query for query in trace.queries}
-        pairs = (pair for series in steady_misses(History(trace)) for pair in pairwise(series))
-        probes = [askers[r.number] for earlier, r in pairs if earlier.outcome == "refused" and r.number in askers]
-        if not probes:
-            return None
-        probe = rng.choice(probes)
-        at = QueryStarts(1, request=probe.request)
-        return kind.draw(rng, Moment(at, probe.asked, probe.worker, probe.request, probe.product or 0), trace)
-
-    return FaultKind(kind.words, draw)
 
 
 def _outages(rng: Random, turn: int) -> Scenario:
@@ -112,8 +95,7 @@ def _outages(rng: Random, turn: int) -> Scenario:
     return Scenario(phases, faults=faults, workers=workers, query_time=query_time, products=PRODUCTS, pool=100)
 
 
-_ANYWHERE = (kinds.CANCELS, kinds.FAILURES, kinds.SLOW_QUERIES, kinds.REFUSALS)
-_FAULTS = [*_ANYWHERE, kinds.RESTARTS, kinds.PAUSES, *map(_at_a_probe, (kinds.CANCELS, *_ANYWHERE))]
+_FAULTS = (kinds.CANCELS, kinds.FAILURES, kinds.SLOW_QUERIES, kinds.REFUSALS, kinds.RESTARTS, kinds.PAUSES)
 
 EXERCISE = Exercise(
     "breaker",
@@ -230,7 +212,7 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2), runs=48),  # the lab's own `query` gives up after 0.4 s
-        Space("outages", _outages, _FAULTS, runs=36, variants=2, most_faults=2, ending=8),
+        generators.everyday(query_times=(0.005, 0.05, 0.2), runs=24),  # the lab's own `query` gives up after 0.4 s
+        Space("outages", _outages, _FAULTS, runs=24, variants=1, most_faults=2, ending=8),
     ],
 )

@@ -4,4 +4,4 @@ from ..checking.generators import everyday
 from ..checking.promises import Exercise
 from .shared.promises import FEWEST_QUERIES, basics
 
-EXERCISE = Exercise("cache-aside", "01-stampede", basics(), spaces=[everyday(runs=128)], queries_per_ttl=FEWEST_QUERIES)
+EXERCISE = Exercise("cache-aside", "01-stampede", basics(), spaces=[everyday(runs=48)], queries_per_ttl=FEWEST_QUERIES)

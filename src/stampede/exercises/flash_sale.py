@@ -207,11 +207,11 @@ EXERCISE = Exercise(
         no_growth(ROOM, MISSES),
     ],
     spaces=[
-        generators.changing([*kinds.OUTAGES, kinds.KILLS, kinds.FAILURES, kinds.SLOW_QUERIES], runs=128),
+        generators.changing([*kinds.OUTAGES, kinds.KILLS, kinds.FAILURES, kinds.SLOW_QUERIES], runs=96),
         generators.everyday(
             [*kinds.EVERYDAY, *kinds.OUTAGES, kinds.ANNOUNCED_CHANGES, kinds.SILENT_EDITS],
             query_times=(0.005, 0.05, 0.2),
-            runs=64,
+            runs=32,
         ),
         generators.ageing(),
         replace(generators.edited(), runs=12),

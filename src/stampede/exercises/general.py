@@ -17,7 +17,7 @@ EXERCISE = Exercise(
     [
         promises.right(products=30),
         replace(promises.cached(after=40, products=30), spaces=["everyday"]),
-        replace(promises.fresh(absent=301, products=30), spaces=["everyday", "steady", "ageing"]),
+        replace(promises.fresh(absent=301, products=30), spaces=["everyday", "steady", "ageing", "endurance"]),
         promises.heals(may_refuse=True, products=30),
         promises.no_herd(
             "A worker has one query at a time for a product, and one more for each load that a fault has ended.",
@@ -39,9 +39,9 @@ EXERCISE = Exercise(
         promises.no_growth(ROOM),
     ],
     spaces=[
-        generators.everyday(FAULTS, query_times=(0.005, 0.05, 0.2), runs=320),
-        generators.steady(FAULTS, runs=128),
-        generators.misses([kinds.CANCELS, kinds.CANCELS, kinds.RESTARTS, kinds.FAILURES], runs=96),
+        generators.everyday(FAULTS, query_times=(0.005, 0.05, 0.2), runs=160),
+        generators.steady(FAULTS, runs=64),
+        generators.misses([kinds.CANCELS, kinds.CANCELS, kinds.RESTARTS, kinds.FAILURES], runs=48),
         generators.handovers(),
         generators.ageing(),
         generators.edited(),

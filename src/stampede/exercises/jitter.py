@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..checking import generators, kinds, rules
+from ..checking import generators, rules
 from ..checking.examples import Example
 from ..checking.history import History, by_product
 from ..checking.promises import Exercise, Promise
@@ -74,5 +74,5 @@ EXERCISE = Exercise(
             by_ttl=True,
         ),
     ],
-    spaces=[generators.everyday(runs=64), replace(generators.steady(kinds.EVERYDAY, runs=16), variants=2)],
+    spaces=[generators.everyday(runs=32)],
 )

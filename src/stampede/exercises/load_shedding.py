@@ -3,9 +3,8 @@
 import math
 from random import Random
 
-from ..checking import generators, kinds, rules
+from ..checking import generators, rules
 from ..checking.examples import Example
-from ..checking.excuses import RECOVERY
 from ..checking.promises import Exercise, Promise
 from ..checking.rules.answers import ANSWER_OR_REFUSAL, ANY_END
 from ..checking.rules.selections import ALONE, REFUSED
@@ -16,7 +15,6 @@ from .shared.traffic import NO_SUCH_IDS, PRODUCTS, misses, shoppers_leave
 
 FLOOD = 500  # misses in one instant, which the database needs 1.25 s for
 SINGLES = misses(4, 2, 5_000)
-CALM = kinds.LONGEST_FAULT + RECOVERY + 2
 
 SPELL = misses(200, 4)
 WORN = Example(
@@ -70,15 +68,6 @@ def _overloads(rng: Random, turn: int) -> Scenario:
     return Scenario(phases, faults=faults, products=PRODUCTS, timeout=1)
 
 
-def _crowds(rng: Random, turn: int) -> Scenario:
-    """A crowd that fills the limit, so that a fault finds all its places taken. Later come single requests."""
-    size, workers = rng.choice((24, 24, 60)), rng.choice((1, 1, 2))
-    crowd = rng.choice((Burst(size, size), misses(1_000, size / 1_000)))
-    return Scenario([crowd, Silence(CALM), SINGLES], workers=workers, products=PRODUCTS, timeout=1)
-
-
-_FAULTS = (kinds.CANCELS, kinds.FAILURES, kinds.SLOW_QUERIES, kinds.REFUSALS, kinds.RESTARTS)
-
 EXERCISE = Exercise(
     "load-shedding",
     "08-breaker",
@@ -98,7 +87,7 @@ EXERCISE = Exercise(
                 "Count the running queries on self. If the count is at the limit, raise Unavailable, and otherwise "
                 "add one for as long as db.fetch takes.",
             ],
-            spaces=["overloads", "crowds"],
+            spaces=["everyday", "overloads"],
         ),
         Promise(
             "recovers",
@@ -143,13 +132,12 @@ EXERCISE = Exercise(
                 "Nothing was running, yet the request was refused. What does your count say after a query that raised?",
                 "Give the place back in a finally, or use async with. CancelledError is not an Exception.",
             ],
-            spaces=["overloads", "crowds"],
+            spaces=["everyday", "overloads"],
         ),
     ],
     part=2,
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2), crowd=8, runs=48),
+        generators.everyday(query_times=(0.005, 0.05, 0.2), crowd=8, runs=24),
         Space("overloads", _overloads, runs=12, exclusive=True),
-        Space("crowds", _crowds, _FAULTS, runs=80, most_faults=2, ending=CALM + 1, exclusive=True),
     ],
 )

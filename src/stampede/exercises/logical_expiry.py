@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from ..checking import generators, kinds, rules
-from ..checking.examples import Example, Step, at_each_step
+from ..checking.examples import Example, at_each_step
 from ..checking.excuses import BESIDE_THE_CACHE, all_but
 from ..checking.history import History
 from ..checking.promises import Exercise, Promise
@@ -12,6 +12,7 @@ from ..checking.rules import selections
 from ..checking.rules.answers import ANY_END
 from ..checking.scale import Ttl
 from ..checking.spaces import Space
+from ..checking.steps import Step
 from ..scenario import Phase, Poll, Scenario, Silence, Warm
 from ..scenario.faults import Change, DatabaseFails, DatabaseFault, Fault, Kill, Pause, SlowDatabase, SlowLink
 from .shared.promises import OTHERS_ANSWERED, cached, fresh, heals, no_growth, right
@@ -20,7 +21,7 @@ ROOM = 200
 FRESH = rules.Fresh(40, hot=True)
 GONE_AFTER = 300 + 40 + 5  # the five minutes may count from the load or from the logical expiry
 # Elsewhere requests come at random moments, so a lease of 5 s, a gap and a query can add up to over 6 s.
-HOT_SPACES = ["steady", "long absence"]
+HOT_SPACES = ["steady", "long absence", "endurance"]
 NEW_PRICE = Change(1, at=0.9, notify=False)
 
 
@@ -29,7 +30,7 @@ def hot(story: str, *phases: Phase) -> Example:
 
 
 def in_the_refresh(run: History, step: Step) -> bool:
-    return any(q.worker == step.worker and q.asked - 0.1 <= step.sent <= q.ended + 0.1 for q in run.queries[:1])
+    return any(q.worker == step.worker and q.asked - 0.1 <= step.began <= q.ended + 0.1 for q in run.queries[:1])
 
 
 def _long_absence(rng: Random, turn: int) -> Scenario:
@@ -169,8 +170,8 @@ EXERCISE = Exercise(
         no_growth(ROOM),
     ],
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2, 0.5), runs=64),
-        generators.steady([*kinds.EVERYDAY, kinds.FAILURES, *[kinds.HUNG_QUERIES] * 3, kinds.SILENT_CHANGES], runs=64),
+        generators.everyday(query_times=(0.005, 0.05, 0.2, 0.5), runs=32),
+        generators.steady([*kinds.EVERYDAY, kinds.FAILURES, *[kinds.HUNG_QUERIES] * 3, kinds.SILENT_CHANGES], runs=48),
         Space("long absence", _long_absence, [kinds.CANCELS, kinds.RESTARTS, kinds.REFUSALS], runs=24, variants=3),
         generators.many_ids(ROOM, again=40),
     ],

@@ -74,7 +74,7 @@ EXERCISE = Exercise(
                     ),
                     "Worker 1's link to Redis turns slow, by {0.3:s} a command,",
                     partial(SlowLink, out=0.3, worker=1),
-                    of=lambda run, step: step.worker == 1 and step.at.n <= 6,
+                    of=lambda run, step: step.worker == 1 and step.n <= 6,
                 ),
                 ONE_REQUEST.but(
                     "Requests keep coming while it loads. Its link to Redis turns slow, by {0.2:s} a command.",
@@ -189,9 +189,8 @@ EXERCISE = Exercise(
         promises.no_growth(ROOM),
     ],
     spaces=[
-        generators.everyday(runs=160),
+        generators.everyday(runs=64),
         Space("contention", _contention, _FAULTS, runs=32, variants=3, most_faults=2),
-        generators.cancellations(),
         generators.many_ids(ROOM),
     ],
     queries_per_ttl=promises.FEWEST_QUERIES,

@@ -110,8 +110,7 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[
-        generators.everyday(FAULTS, runs=96),
-        generators.lifetimes(FAULTS, silent=0.2, runs=208),
-        generators.first_misses(NEW, NULL_AGE, FAULTS, runs=96),
+        generators.everyday(FAULTS, runs=48),
+        generators.lifetimes(FAULTS, silent=0.2, runs=112),
     ],
 )

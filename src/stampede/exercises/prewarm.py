@@ -131,8 +131,7 @@ EXERCISE = Exercise(
     ],
     part=2,
     spaces=[
-        generators.everyday(FAULTS, query_times=(0.005, 0.05), runs=32),
-        generators.first_misses(1, 36, FAULTS, runs=64),
+        generators.everyday(FAULTS, query_times=(0.005, 0.05), runs=16),
         Space("openings", _opening, runs=6),
         Space("unlucky openings", _unlucky_opening, runs=6, exclusive=True),
         Space("slow openings", _slow_opening, runs=2, exclusive=True),

@@ -262,12 +262,11 @@ EXERCISE = Exercise(
         generators.everyday(
             [*kinds.OUTAGES * 3, *_MISHAPS[:2], kinds.PAUSES, kinds.FAILURES, kinds.FLUSHES, kinds.SILENT_CHANGES],
             query_times=(0.005, 0.05),
-            runs=96,
+            runs=48,
         ),
         generators.ageing(),
         Space("returns", _return, [*kinds.OUTAGES, kinds.CANCELS], runs=18, variants=2, ending=14),
         Space("crowds", _crowd, [*kinds.OUTAGES, *_MISHAPS], runs=12, variants=1, exclusive=True),
-        generators.misses([*kinds.OUTAGES, kinds.CANCELS, kinds.FAILURES], runs=24),
         Space("long outages", _long_outage, kinds.OUTAGES, runs=12, variants=1, exclusive=True),
         replace(generators.edited(), runs=12),
         generators.many_ids(ROOM, MISSES, outage=True),

@@ -10,10 +10,10 @@ from ..checking.excuses import DEATHS
 from ..checking.history import History, overlapping
 from ..checking.promises import Exercise, Promise
 from ..checking.rules.waiting import hung_queries, kills
-from ..checking.spaces import FaultKind, Moment, Space
+from ..checking.spaces import Space
 from ..scenario import Burst, Phase, Poll, Scenario, Silence
-from ..scenario.faults import Cancel, DatabaseFails, Fault, Kill, Pause, QueryStarts, RedisRefuses, SlowDatabase
-from ..trace import Incident, Trace
+from ..scenario.faults import Cancel, DatabaseFails, Kill, Pause, QueryStarts, RedisRefuses, SlowDatabase
+from ..trace import Incident
 from . import mutex
 from .shared.promises import OTHERS_ANSWERED, basics, right_for_waiters
 from .shared.traffic import waiting
@@ -54,18 +54,8 @@ def _long_loads(rng: Random, turn: int) -> Scenario:
     )
 
 
-def _blip(rng: Random, moment: Moment, trace: Trace) -> Fault:
-    return RedisRefuses(at=round(max(0, moment.time - BLIP / 2), 4), seconds=BLIP, worker=moment.worker)
-
-
-_FAULTS = (
-    FaultKind(kinds.REFUSALS.words, _blip),
-    kinds.CANCELS,
-    kinds.KILLS,
-    kinds.RESTARTS,
-    kinds.PAUSES,
-    kinds.HUNG_QUERIES,
-)
+_BLIPS = replace(kinds.REFUSALS, extremes=[RedisRefuses(seconds=BLIP, worker=0)], others=())
+_FAULTS = (_BLIPS, kinds.CANCELS, kinds.KILLS, kinds.RESTARTS, kinds.PAUSES, kinds.HUNG_QUERIES)
 
 EXERCISE = Exercise(
     "renewed-lease",
@@ -163,7 +153,7 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[
-        generators.everyday(crowd=8, runs=48),
+        generators.everyday(crowd=8, runs=24),
         Space("long loads", _long_loads, _FAULTS, runs=24, variants=5, most_faults=2, ending=30),
     ],
 )

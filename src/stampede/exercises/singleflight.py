@@ -150,7 +150,7 @@ EXERCISE = Exercise(
         promises.no_growth(ROOM),
     ],
     spaces=[
-        generators.everyday(query_times=QUERY_TIMES, runs=192),
+        generators.everyday(query_times=QUERY_TIMES, runs=64),
         generators.handovers(),
         generators.edited(),
         generators.many_ids(ROOM),

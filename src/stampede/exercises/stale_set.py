@@ -1,14 +1,11 @@
 """A reader that was overtaken by a change must not put the old product back into the cache."""
 
-from random import Random
-
 from ..checking import generators, kinds, rules
 from ..checking.examples import Example, delaying_each_command
 from ..checking.excuses import brief
 from ..checking.history import History
 from ..checking.promises import Exercise, Promise
 from ..checking.rules.changes import Later
-from ..checking.spaces import FaultKind, Space
 from ..scenario import Ask, Burst, Change, DatabaseFails, Fault, Pause, Poll, Scenario, Silence, SlowDatabase, SlowLink
 from .shared.promises import OTHERS_ANSWERED, basics
 from .shared.traffic import asks_after
@@ -17,9 +14,6 @@ AT_ONCE = 1e-5
 READS = 40.0  # when the slow reader comes: whatever start() put into the cache has expired by then
 CHANGES = ((1, False, "gets a new price"), (1, True, "is deleted"), (1_001, False, "is created"))
 FAULTS = (kinds.KILLS, kinds.FAILURES, kinds.SLOW_QUERIES, kinds.REFUSALS)
-SHORT_FAILURES = FaultKind(
-    kinds.FAILURES.words, lambda rng, moment, _: DatabaseFails(at=moment.at, seconds=rng.choice((0.001, 0.06)))
-)
 
 
 def at_stake(run: History, later: Later) -> str:
@@ -77,10 +71,6 @@ RACE = reader(
     *asks_after(1, 2),
 )
 HOT = Example("Product 1 is asked for {200:rate} times a second.", Scenario([Silence(READS), Poll(0.005, 8)]))
-
-
-def _hot(rng: Random, turn: int) -> Scenario:
-    return Scenario([Poll(0.005, 1.2)], workers=rng.randint(1, 4), query_time=rng.choice((0.005, 0.05)))
 
 
 EXERCISE = Exercise(
@@ -143,14 +133,14 @@ EXERCISE = Exercise(
                     RACE,
                     "One of that request's later commands takes {0.3:s} to reach Redis, and others ask meanwhile.",
                     lambda sent: asks_at(sent + 0.1, sent + 0.5),
-                    of=lambda run, step: step.request == 0 and step.sent >= READS + 0.1,
+                    of=lambda run, step: step.request == 0 and step.began >= READS + 0.1,
                     out=0.3,
                 ),
                 delaying_each_command(
                     RACE,
                     "One command of on_change takes {0.3:s} to reach Redis.",
                     lambda sent: asks_after(1, AT_ONCE),
-                    of=lambda run, step: step.request is None and step.worker == 0 and step.sent >= READS + 0.1,
+                    of=lambda run, step: step.request is None and step.worker == 0 and step.began >= READS + 0.1,
                     out=0.3,
                 ),
             ],
@@ -177,15 +167,13 @@ EXERCISE = Exercise(
                 "request keeps it, nobody else can have it.",
                 "Take the lease with nx=True, and give it up in a `finally`, if it is still yours.",
             ],
-            spaces=["hot"],
         ),
     ],
     part=2,
     spaces=[
-        generators.changing(FAULTS, runs=256),
+        generators.changing(FAULTS, runs=160),
         generators.everyday(
-            [*FAULTS, kinds.CANCELS, kinds.PAUSES, kinds.ANNOUNCED_CHANGES, kinds.SILENT_CHANGES], runs=64
+            [*FAULTS, kinds.CANCELS, kinds.PAUSES, kinds.ANNOUNCED_CHANGES, kinds.SILENT_CHANGES], runs=24
         ),
-        Space("hot", _hot, [kinds.ANNOUNCED_CHANGES, SHORT_FAILURES], runs=16, ending=0.7),
     ],
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
-from ..checking import generators, kinds, rules
+from ..checking import generators, rules
 from ..checking.examples import Example
 from ..checking.excuses import BESIDE_THE_CACHE
 from ..checking.history import History
@@ -55,13 +55,6 @@ def _crowd_beside_the_lamp(others: range) -> list[Phase]:
     return [Burst(1, [LAMP]), Silence(1), Traffic(60, 1.5, Mix([(1, [LAMP]), (2, others)]))]
 
 
-def _slow_spell(rng: Random, turn: int) -> Scenario:
-    """The lamp is cached. Then the database turns slow under a crowd, and later come a few requests together."""
-    crowd = _crowd_beside_the_lamp(range(10, 10 + (1, 3, 200)[turn % 3]))
-    slow = SlowDatabase(rng.choice((0.3, 0.8, 3)), at=0.9, seconds=2)
-    return _shop(*crowd, Silence(24), Burst(WAITERS + 1, [500]), faults=(slow,))
-
-
 def _meetings(rng: Random, turn: int) -> Scenario:
     """A few threads at a time meet on one worker: at a cold key, as its query ends, and as the product ages."""
     keys, phases = rng.choice(([1], [1], [1], [1, 2], [-1])), list[Phase]()
@@ -70,8 +63,6 @@ def _meetings(rng: Random, turn: int) -> Scenario:
     latecomers = [Ask(keys[0], at=QueryEnds(n)) for n in (1, 3, 5) for _ in range(2)]
     return _shop(*phases, faults=latecomers, shuffle=True)
 
-
-_FAULTS = (kinds.FAILURES, kinds.FAILURES, kinds.CANCELS)
 
 EXERCISE = Exercise(
     "threads",
@@ -164,8 +155,7 @@ EXERCISE = Exercise(
     ],
     spaces=[
         Space("meetings", _meetings, runs=48),
-        _with_threads(generators.everyday(query_times=(0.005, 0.05, 0.2), runs=64)),
-        Space("slow spells", _slow_spell, _FAULTS, runs=18, variants=2, most_faults=2, ending=24),
+        _with_threads(generators.everyday(query_times=(0.005, 0.05, 0.2), runs=32)),
         _with_threads(replace(generators.edited(), runs=12)),
         _with_threads(generators.many_ids(ROOM, 50)),
     ],

@@ -185,15 +185,14 @@ EXERCISE = Exercise(
         own_copy(),
     ],
     spaces=[
-        generators.changing(FAULTS, runs=192),
+        generators.changing(FAULTS, runs=128),
         generators.everyday(
             [*FAULTS, kinds.CANCELS, kinds.PAUSES, kinds.ANNOUNCED_CHANGES, kinds.SILENT_CHANGES],
             query_times=(0.005, 0.05, 0.2),
-            runs=48,
+            runs=24,
         ),
         generators.ageing(),
-        generators.first_misses(1, 36, [kinds.CANCELS, kinds.KILLS], runs=64),
-        Space("rush", _rush, _RUSH_FAULTS, runs=36, variants=11, ending=kinds.LONGEST_FAULT + RECOVERY + 2.3),
+        Space("rush", _rush, _RUSH_FAULTS, runs=18, variants=8, ending=kinds.LONGEST_FAULT + RECOVERY + 2.3),
         replace(generators.edited(), runs=12),
     ],
 )

@@ -97,8 +97,7 @@ EXERCISE = Exercise(
     ],
     part=2,
     spaces=[
-        generators.everyday(crowd=8, runs=32),
-        generators.cancellations(),
+        generators.everyday(crowd=8, runs=24),
         Space("waits", _waits, [kinds.CANCELS, kinds.FAILURES, kinds.KILLS], runs=36, variants=2, most_faults=2),
     ],
 )

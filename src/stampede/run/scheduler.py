@@ -4,8 +4,10 @@ The database's faults need nothing more: a back end asks here how each query is 
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -118,6 +120,11 @@ class FaultScheduler:
     def _when(self, when: When, callback: Callback, awaited: bool) -> None:
         if not isinstance(when, Event):
             self._after(max(0, when - self._run.now), callback, awaited, None, None)
+        elif (wait := when.since - 1e-6 - self._run.now) > 1e-9:  # until it is known how many came before
+            self._run.later(wait, partial(self._when, when, callback, awaited))
+        elif when.since:
+            earlier = bisect_left(self._seen[_topic(when)], when.since - 1e-6)
+            self._when(replace(when, n=earlier + when.n, since=0.0), callback, awaited)
         elif len(times := self._seen[_topic(when)]) >= when.n:  # an `until` that came before its fault began
             self._when(times[when.n - 1] + when.delay, callback, awaited)
         else:

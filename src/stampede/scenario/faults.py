@@ -18,6 +18,7 @@ class Event:
     """The `n`-th time that something happens after the warm-up, plus `delay` seconds.
 
     With `worker`, only that worker's events count. With `request`, only those of that request and of its tasks.
+    With `since`, only those from that time on.
     """
 
     n: int = 1
@@ -25,11 +26,13 @@ class Event:
     delay: float = 0.0
     worker: int | None = None
     request: int | None = None
+    since: float = 0.0
 
     def __post_init__(self) -> None:
         require_number("An event's n", self.n, 1, whole=True)
         require_number("An event's request", self.request or 0, whole=True)
         require_number("delay", self.delay, 0, DAY)
+        require_number("since", self.since, 0, 7 * DAY)
 
 
 class QueryStarts(Event):

@@ -5,6 +5,7 @@ import gc
 import io
 import random
 import sys
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import Context
@@ -243,11 +244,10 @@ class Simulation:
         elif isinstance(incident.fault, faults.RedisErrors):
             self._server.begin_errors(incident.fault.error)
         elif isinstance(incident.fault, faults.Measure):
-            held = (
-                memory.references(p.worker, p.machine, self._loop)
-                for p in map(self._current.__getitem__, self.run.living)
-            )
-            self.run.sizes.append(Size(self.run.now, sum(held), self._server.size()[0]))
+            sums: Counter[str] = Counter()
+            for process in map(self._current.__getitem__, self.run.living):
+                sums.update(memory.measure(process.worker, process.machine, self._loop))
+            self.run.sizes.append(Size(self.run.now, sums.pop(memory.REFERENCES, 0), self._server.size()[0], sums))
         else:
             for link in self._links_of(incident):
                 link.begin(incident.fault)

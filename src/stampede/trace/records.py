@@ -1,8 +1,8 @@
 """The records of a run. Times are in seconds on the scenario's clock, so whatever `start()` did has negative times."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..scenario.faults import Fault, RedisErrors
@@ -68,6 +68,7 @@ class Size:
     time: float
     references: int  # that the workers' services, modules and tasks hold: at least one for each entry of a table
     redis_keys: int
+    contents: Mapping[str, int] = field(default_factory=dict, repr=False)  # their counts and sizes, by attribute
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """The rules that decide every verdict, in a lab, in a search and on the scoreboard. `rule.py` says what one is."""
 
 from .absence import NotDenied, OnlyAbsence
-from .answers import Answered, CancelSafe, HotServed, Right, Served, Throughput
+from .answers import Answered, HotServed, Right, Served, Throughput
 from .breakers import Closes, OneProbe, Opens, StaysClosed
 from .changes import DropsCopies, OnChangeReturns, ServesChanges, ServesChangesInTime
 from .commands import FewCommands, GoesQuiet, NoLock, StaysLocal

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from ...scenario.faults import CallersEdit, Cancel
+from ...scenario.faults import CallersEdit
 from ...trace import Request
 from ...trace.problems import plural
 from ..excuses import RECOVERY, is_crowded, takes_turns
@@ -98,24 +98,6 @@ class Answered(Rule[Request]):
             company = f"{plural(len(others), 'other request')}, and the database {plural(queries, 'query')}"
             happened.append(f"When it came, its worker had {company}.")
         return Violation(f"{expected}.", " ".join(happened), [*run.culprits(request)[-3:], *others[:2], request])
-
-
-@dataclass(frozen=True)
-class CancelSafe(Rule[Request]):
-    """No request fails in the instant in which another is cancelled. What a lost lock costs later is not counted."""
-
-    needs = "a request that was under way when another was cancelled"
-
-    def keeps(self, run: History, request: Request) -> bool:
-        return request.outcome != "failed" or not run.faults(request.ended - 0.01, request.ended, Cancel)
-
-    def applies(self, run: History, request: Request) -> bool:
-        only_cancels = all(isinstance(incident.fault, Cancel) for incident in run.faults(0, request.ended))
-        return only_cancels and bool(run.faults(request.arrived, request.ended))
-
-    def explain(self, run: History, request: Request) -> Violation:
-        leaving = run.faults(request.arrived, request.ended)[-1].request
-        return Violation("A shopper who leaves fails nobody else.", run.fate(request), [leaving, request])
 
 
 @dataclass(frozen=True)

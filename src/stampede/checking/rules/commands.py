@@ -1,8 +1,9 @@
 """Rules about what is sent to Redis."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from ...scenario.faults import Change
@@ -10,7 +11,7 @@ from ...trace import Command, Request, Trace
 from ..excuses import RECOVERY, recent
 from ..history import History, under_way
 from .rule import Rule, Violation
-from .selections import WAITERS, waits_for_another
+from .selections import is_a_waiter
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,8 @@ class FewCommands(Rule[Request]):
 
     def _cost(self, run: History, request: Request) -> tuple[int, int]:
         """The commands of its worker while it waited, and the requests that they were for."""
-        start, end, commands = request.arrived, request.ended, run.trace.commands
-        first, last = bisect_left(commands, start, key=_sent), bisect_right(commands, end, key=_sent)
-        sent = sum(command.worker == request.worker for command in commands[first:last])
+        start, end = request.arrived, request.ended
+        sent = sum(command.worker == request.worker for command in _sent(run, start, end))
         return sent, sum(other.worker == request.worker for other in under_way(run.requests, start - 0.1, end))
 
     def keeps(self, run: History, request: Request) -> bool:
@@ -39,8 +39,7 @@ class FewCommands(Rule[Request]):
         return sent <= self.most * company * (max(request.latency, 0.8) if self.per_second else 1)
 
     def applies(self, run: History, request: Request) -> bool:
-        waited = request.latency > 0.1 and (waits_for_another(run, request) or not self.keeps(run, request))
-        return waited and self.is_in_force(run, request.arrived, request.ended) and WAITERS.includes(run, request)
+        return request.latency > 0.1 and is_a_waiter(self, run, request)
 
     def explain(self, run: History, request: Request) -> Violation:
         sent, company = self._cost(run, request)
@@ -53,8 +52,9 @@ class FewCommands(Rule[Request]):
         )
 
 
-def _sent(command: Command) -> float:
-    return command.sent
+def _sent(run: History, start: float, end: float) -> Sequence[Command]:
+    commands, time = run.trace.commands, attrgetter("sent")
+    return commands[bisect_left(commands, start, key=time) : bisect_right(commands, end, key=time)]
 
 
 @dataclass(frozen=True)
@@ -122,9 +122,7 @@ class GoesQuiet(Rule[Lull]):
         since = max(run.trace.start, 0)
         for start, end in [*sorted(spans), (run.trace.end, run.trace.end)]:
             if start > since + RECOVERY:
-                yield from [Lull(since, c) for c in run.trace.between(since + RECOVERY, start).commands] or [
-                    Lull(since, None)
-                ]
+                yield from [Lull(since, c) for c in _sent(run, since + RECOVERY, start - 1e-9)] or [Lull(since, None)]
             since = max(since, end)
 
     def keeps(self, run: History, lull: Lull) -> bool:

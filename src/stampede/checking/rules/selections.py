@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...scenario.faults import Flush
+from ...scenario.faults import DatabaseFault, Flush, RedisFault, WorkerFault
 from ...trace import Query, Request
 from ..excuses import JOINED, RECOVERY, is_crowded, is_hot, is_settled
 from ..history import OUTAGE, History, overlapping, under_way
+from .rule import Rule
+
+OTHER_HARM = RedisFault | DatabaseFault | WorkerFault  # than a cancellation
 
 
 class Requests(NamedTuple):
@@ -80,8 +83,18 @@ def _waits_for_a_product(run: History, request: Request) -> bool:
     return run.exists(request.product, start) and is_settled(run, request.product, start, end - 1e-6)
 
 
-def waits_for_another(run: History, request: Request) -> bool:
-    return request.number not in run.askers and bool(run.queries_for(request.product, request.arrived, request.ended))
+def is_a_waiter(rule: Rule[Request], run: History, request: Request) -> bool:
+    """It waited for another's query, or broke the `rule` about waiters by itself, and nothing excuses that."""
+    start, end = request.arrived, request.ended
+    waited = request.number not in run.askers and run.queries_for(request.product, start, end)
+    puts_to_the_test = waited or not rule.keeps(run, request)
+    return bool(puts_to_the_test) and rule.is_in_force(run, start, end) and _waits_for_a_product(run, request)
+
+
+def _sees_another_leave(run: History, request: Request) -> bool:
+    """What a lost lock costs later is not counted, so a failure must come in the same instant."""
+    since = request.ended - 0.01 if request.outcome == "failed" else request.arrived
+    return bool(run.faults(since, request.ended)) and not run.faults(0, request.ended, OTHER_HARM)
 
 
 def _meets_no_failure(run: History, request: Request) -> bool:
@@ -98,6 +111,7 @@ ALONE = Requests("that comes alone", _comes_alone)
 NO_RIVAL = Requests("that has its product to itself", _has_no_rival)
 MID_REQUEST = Requests("during which Redis goes away", _meets_an_outage)
 WAITERS = Requests("for a product", _waits_for_a_product)
+BYSTANDERS = Requests("during which another is cancelled", _sees_another_leave)
 NO_FAILED_QUERY = Requests("that waits for no failing query", _meets_no_failure)
 LATER = Requests("after the first", _follows_the_first)
 NO_OWN_QUERY = Requests("that makes no query of its own", lambda run, request: request.number not in run.askers)

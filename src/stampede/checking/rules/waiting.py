@@ -8,7 +8,7 @@ from ...trace import Query, Request
 from ..excuses import DEATHS, JOINED, RECOVERY, is_crowded, is_settled, lag, recent
 from ..history import History, overlapping
 from .rule import Rule, Violation
-from .selections import WAITERS, waits_for_another
+from .selections import is_a_waiter
 
 
 class Loss(NamedTuple):
@@ -187,8 +187,7 @@ class Woken(Rule[Request]):
         return self._late(run, request) <= self.within + 0.003 * others + delay
 
     def applies(self, run: History, request: Request) -> bool:
-        waited = request.latency > self.within and (waits_for_another(run, request) or not self.keeps(run, request))
-        return waited and self.is_in_force(run, request.arrived, request.ended) and WAITERS.includes(run, request)
+        return request.latency > self.within and is_a_waiter(self, run, request)
 
     def explain(self, run: History, request: Request) -> Violation:
         loads = run.queries_for(request.product, request.arrived - self.within, request.ended)
