@@ -274,8 +274,27 @@ class HitsCountAsSuccesses(FailureRate):
         return product
 
 
+class IgnoresALoneProbe(FailureRate):
+    """nodeshift/opossum#276: a failure in light traffic does not count, so a lone probe's is never over."""
+
+    previous = latest = 0
+
+    async def fetch(self, product_id):
+        self.previous, self.latest = self.latest, time.time()
+        return await super().fetch(product_id)
+
+    async def probe(self, product_id):
+        is_light = self.latest - self.previous > 10
+        try:
+            return await super().probe(product_id)
+        except DatabaseError:
+            self.probing = is_light
+            raise
+
+
 RIGHT = [FailureRate, SharedInRedis, BackgroundProbe, ThreeProbes]
 WRONG = [
+    ("heals", IgnoresALoneProbe),
     ("opens", ShortCoolDown),
     ("opens", RefusesWithNone),
     ("opens", OpensOnlyOnce),

@@ -6,7 +6,7 @@ import secrets
 import uuid
 from contextlib import suppress
 
-from redis.exceptions import LockError, WatchError
+from redis.exceptions import LockError, RedisError, WatchError
 
 from answers.cache_aside import Plain
 
@@ -307,8 +307,20 @@ class MendsALockWithNoLease(Mutex):
         return taken
 
 
+class LoadsItsScriptOnce(Mutex):
+    """Krukov/cashews#387: a Redis that has restarted does not know the script, and the error is swallowed."""
+
+    sha = None
+
+    async def release(self, lock, token):
+        with suppress(RedisError):
+            self.sha = self.sha or await self.redis.script_load(RELEASE)
+            await self.redis.evalsha(self.sha, 1, lock, token)
+
+
 RIGHT = [Mutex, LibraryLock, OneKeyAndWatch, SharedAndRenewed, WokenByMessage]
 WRONG = [
+    ("lets-go", LoadsItsScriptOnce),
     ("right", LooksOnceMore),
     ("right", WaitsOnlyForTheValue),
     ("one-query", NoSecondLook),

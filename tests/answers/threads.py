@@ -3,6 +3,8 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from redis.exceptions import RedisError
+
 from answers import blocking, singleflight
 from stampede import Unavailable
 
@@ -191,8 +193,21 @@ class SweepsWithNoLock(Bulkhead):
         return super().get(product_id)
 
 
+class ReleasesWhatItNeverTook(Bulkhead):
+    """elastic/elasticsearch#14908: an error before the permit is taken gives one back, so the limit grows."""
+
+    def get(self, product_id):
+        try:
+            product = self.look(product_id)
+        except RedisError:
+            self.permits.release()
+            raise
+        return product or super().get(product_id)
+
+
 RIGHT = [Bulkhead, LocksAndACount, OnAnExecutor, OneAtomicStep]
 WRONG = [
+    ("spare-threads", ReleasesWhatItNeverTook),
     ("blocking", NoThreads),
     ("one-per-worker", NoSecondLook),
     ("one-per-worker", OnlyAPermit),

@@ -1,10 +1,12 @@
 """Each fault is played at each step, what it leaves behind is examined again, and a pass says what it covered."""
 
 import asyncio
+import importlib
+import inspect
 from dataclasses import replace
 
 import pytest
-from answers import cache_aside, mutex
+from answers import blocking, cache_aside, mutex
 
 from stampede import (
     Ask,
@@ -30,6 +32,7 @@ from stampede.checking.kinds import CANCELS, FAILURES
 from stampede.checking.promises import Exercise
 from stampede.checking.steps import steps
 from stampede.exercises.shared.promises import fresh, heals
+from stampede.scenario.timings import Timings
 from stampede.service.packing import pack
 
 
@@ -37,13 +40,13 @@ def run(cls, scenario):
     return simulate(cls, scenario, quiet=True)
 
 
-def without_sampling(cls, *promises, faults=(CANCELS, FAILURES)):
-    return examine(Exercise("small", "", promises, spaces=[everyday(faults)]), pack(cls), runs=0)
+def without_sampling(cls, *promises, faults=(CANCELS, FAILURES), **options):
+    return examine(Exercise("small", "", promises, spaces=[everyday(faults)]), pack(cls), runs=0, **options)
 
 
 def test_a_holder_and_a_waiter_have_steps_at_their_commands_queries_and_waits():
     found = steps(run(mutex.Mutex, Scenario([Burst(1), Silence(0.01), Burst(1)])).opened())
-    holder, waiter = ([step.place for step in found if step.request == number] for number in (0, 1))
+    holder, waiter = ([step.kind for step in found if step.request == number] for number in (0, 1))
     assert holder == ["arrival", *["command"] * 3, "query", "wait", "wake", *["command"] * 2]
     assert waiter[:5] == ["arrival", "command", "command", "wait", "wake"]
 
@@ -100,7 +103,8 @@ def test_a_step_is_told_from_one_that_looks_alike_by_its_lines():
     assert {type(fault) for fault in verdict.scenario.faults} == {DatabaseFails, Cancel}
 
 
-def test_a_small_leak_is_repeated_until_it_does_harm():
+@pytest.mark.parametrize("ttl", [30, 3600])
+def test_a_small_leak_is_repeated_until_it_does_harm(ttl):
     class LeaksOnCancel(cache_aside.Plain):
         def __init__(self, redis, db):
             super().__init__(redis, db)
@@ -118,7 +122,10 @@ def test_a_small_leak_is_repeated_until_it_does_harm():
             self.free += 1
             return product
 
-    (verdict,) = without_sampling(LeaksOnCancel, heals(may_refuse=True)).verdicts
+        async def store(self, key, value):
+            await self.redis.set(key, value, ex=ttl)
+
+    (verdict,) = without_sampling(LeaksOnCancel, heals(may_refuse=True), timings=Timings(ttl)).verdicts
     assert [type(fault) for fault in verdict.scenario.faults] == [Cancel] * 5
 
 
@@ -168,6 +175,19 @@ def test_a_line_that_only_a_large_example_reaches_is_not_named():
 
     large = replace(heals().examples[0], scenario=Scenario([Poll(0.001, 2)], workers=1))
     assert without_sampling(Evicts, replace(heals(), examples=[large]), faults=[FAILURES]).coverage.unreached == []
+
+
+def test_a_whole_check_can_be_played_for_the_longest_ttl():
+    assert check("mutex", blocking.fitted(blocking.Mutex, 3600, 0.05), ttl=3600, only="fresh", runs=0)
+
+
+def test_a_class_whose_file_has_changed_runs_as_it_was_imported(tmp_path, monkeypatch):
+    source = inspect.getsource(cache_aside.Plain).replace("ex=30", "ex=30 if 1 < len(key) else 300")
+    (file := tmp_path / "edited_shop.py").write_text(f"import json\n{source}")
+    monkeypatch.syspath_prepend(tmp_path)
+    cls = importlib.import_module("edited_shop").Plain
+    file.write_text(file.read_text().replace("1 < len", "1 > len"))
+    assert check("cache-aside", cls, runs=0)
 
 
 def test_fewer_runs_leave_out_no_kind_of_growth():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Any
 
 from .. import sim
@@ -18,7 +18,7 @@ from ..run.watchdog import Limits
 from ..scenario import Scenario
 from ..scenario.timings import Timings
 from ..service.interface import Service
-from ..service.tracebacks import Line, Place
+from ..service.tracebacks import LineNumber, Place
 from . import enumeration, jobs
 from .enumeration import Leftover, Target, Workload
 from .generators import ENDURANCE
@@ -28,16 +28,15 @@ from .scale import Scale
 from .verdicts import Coverage, Report, Verdict, chosen, conclude
 
 MOST_RUNS = 1_000_000
-FIRST_STEPS = 10  # their faults reach most of the lines that the examples do not, so the rest need no tracing
+PARTS = 4  # of a batch, each a job; a fixed number, so that a result does not depend on the cores
 # Each with its stretch of the progress bar.
 STAGES = {
     "examples": (0, 0.2),
     "survey": (0.2, 0.25),
-    "first faults": (0.25, 0.3),
-    "single faults": (0.3, 0.55),
-    "sequels": (0.55, 0.65),
-    "lines": (0.65, 0.7),
-    "sampled": (0.7, 0.9),
+    "single faults": (0.25, 0.55),
+    "repeats": (0.55, 0.57),
+    "sequels": (0.57, 0.65),
+    "sampled": (0.65, 0.9),
     "shrinking": (0.9, 1),
 }
 
@@ -71,8 +70,7 @@ def examine(
     check = _Check(exercise, chosen(exercise, only), service, seed, progress, found, environment, limits, cores)
     with suppress(_Stopped):
         check.play_examples(replay)
-        check.enumerate_faults()
-        check.trace_examples()
+        check.enumerate_faults(Scale.of(timings))
         check.sample(1 if runs is None else runs / max(1, exercise.runs))
     check.explain()
     return conclude(exercise, list(check.verdicts.values()), only, check.coverage(), timings)
@@ -98,9 +96,9 @@ class _Check:
         self.verdicts: dict[str, Verdict] = {}
         self._failures: dict[str, jobs.Counterexample] = {}  # the first of each promise
         self._runs: Counter[str] = Counter()  # by stage
-        self._steps = 0
-        self._lines: dict[Line, Place] = {}
-        self._unreached: set[Line] = set()  # each job is sent what is left of it by then
+        self._targets: list[Target] = []
+        self._lines: dict[LineNumber, Place] = {}
+        self._reached: set[LineNumber] = set()
         self._crashes: dict[str, None] = {}
         self._leftovers: dict[Leftover, Scenario] = {}
 
@@ -123,7 +121,7 @@ class _Check:
                     self._runs[stage] += result.runs
                     self._crashes |= dict.fromkeys(result.crashes)
                     self._leftovers = result.leftovers | self._leftovers
-                    self._unreached &= result.unreached
+                    self._lines, self._reached = self._lines | result.lines, self._reached | result.reached
                 yield index, result
 
     def _verdict(self, promise: Promise, result: Any) -> Verdict:
@@ -144,13 +142,12 @@ class _Check:
             self.verdicts |= {p.name: self._verdict(self.verdicts[p.name].promise, result) for p in self._standing()}
             raise _Stopped
 
-    def _examples(self, replay: bool) -> list[Job]:
-        groups = [list(group) for _, group in groupby(self.promises, lambda promise: (promise.examples, promise.scale))]
-        given = self.exercise.basics, self.service, self.seed, replay
-        return [partial(jobs.play_examples, group, *given, jobs.Findings(self._unreached)) for group in groups]
-
     def play_examples(self, replay: bool) -> None:
-        with closing(self._run(self._examples(replay), "examples", prints=True)) as results:
+        groups = [list(group) for _, group in groupby(self.promises, lambda promise: (promise.examples, promise.scale))]
+        found = jobs.Findings(notes_lines=len(self.promises) == len(self.exercise.promises))
+        given = self.exercise.basics, self.service, self.seed, replay, found
+        work = [partial(jobs.play_examples, group, *given) for group in groups]
+        with closing(self._run(work, "examples", prints=True)) as results:
             for result in (result for _, result in results if not isinstance(result, jobs.Findings)):
                 promise = self.promises[len(self.verdicts)]
                 verdict = self.verdicts[promise.name] = self._verdict(promise, result)
@@ -159,46 +156,45 @@ class _Check:
                 if verdict.status == "failed":
                     self._announce(promise.name, verdict.message)
 
-    def trace_examples(self) -> None:
-        """They were played before the lines were known, and may be all that reaches one."""
-        if self._unreached and len(self._standing()) == len(self.exercise.promises):
-            with closing(self._run(self._examples(replay=False)[::-1], "lines")) as results:  # the largest come last
-                for _, result in takewhile(lambda _: self._unreached, results):
-                    self._stop_at(result)
+    def _unreached(self) -> list[str] | None:
+        """None if no lines are known, or if the check is no pass of the whole exercise, which alone names them."""
+        if not self._lines or len(self._standing()) < len(self.promises):
+            return None
+        return [str(self._lines[line]) for line in sorted(self._lines.keys() - self._reached)]
 
-    def _survey(self, workloads: Sequence[Workload], scale: Scale) -> list[Target]:
-        work = [partial(jobs.survey, self.service, part, scale) for part in _parts(workloads, 2 * self.cores)]
-        lines, reached, surveys = dict[Line, Place](), set[Line](), []
+    def _survey(self, workloads: Sequence[Workload]) -> list[Target]:
+        work, surveys = [partial(jobs.survey, self.service, part) for part in _parts(workloads, PARTS)], []
         with closing(self._run(work, "survey")) as results:
             for workload, (_, result) in zip(workloads, results, strict=True):
                 self._stop_at(result)
-                lines, reached = lines | result[0], reached | result[1]
-                surveys.append((workload, result[2]))
-        targets = enumeration.targets(surveys)
-        if not self._steps:
-            self._steps = len({(target.step.place, target.step.signature, target.step.time) for target in targets})
-            self._lines, self._unreached = lines, lines.keys() - reached
-        return targets
+                surveys.append((workload, result))
+        return enumeration.targets(surveys)
 
-    def _batch(self, kind: str, scale: Scale, names: Collection[str], *more: Any) -> Batch:
-        return Batch(kind, scale, [p for p in self._standing() if p.name in names and p.scale == scale], *more)
+    def _among(self, names: Collection[str]) -> list[Promise]:
+        return [promise for promise in self._standing() if promise.name in names]
 
-    def enumerate_faults(self) -> None:
-        for scale in dict.fromkeys(promise.scale for promise in self._standing()):
-            workloads = enumeration.workloads(self.exercise, scale, self.seed)
-            if not any(self._batch("", scale, workload.promises, []).promises for workload in workloads):
-                continue
-            targets, self._leftovers = self._survey(workloads, scale), {}
-            for stage, part in (("first faults", targets[:FIRST_STEPS]), ("single faults", targets[FIRST_STEPS:])):
-                rounds = defaultdict(list)
-                for target in part:
-                    rounds[target.workload.promises].append(partial(enumeration.single_faults, target))
-                self._search(stage, [self._batch("with one fault", scale, *group) for group in rounds.items()])
-            batches = []
-            for first, episodes in enumeration.sequels(workloads, self._leftovers):
+    def enumerate_faults(self, scale: Scale) -> None:
+        """`scale` is that of a query. It serves all promises, since rules know which of their times follow the TTL."""
+        workloads = enumeration.workloads(self.exercise, scale, self.seed)
+        if not any(self._among(workload.promises) for workload in workloads):
+            return
+        self._targets, rounds = self._survey(workloads), defaultdict(list)
+        for target in self._targets:
+            rounds[target.workload.promises].append(partial(enumeration.single_faults, target))
+        self._search("single faults", [Batch("with one fault", scale, self._among(n), r) for n, r in rounds.items()])
+
+        harmful, self._leftovers = enumeration.harmful(self._leftovers, scale), {}
+        trials = [partial(enumeration.adds_up, *each) for each in harmful]
+        self._search("repeats", [Batch("with a repeated fault", scale, [], trials)])
+        once, growing = [shop for shop, _ in harmful], list(self._leftovers.values())
+
+        batches = []
+        for first, examples in enumeration.sequels(workloads):
+            if promises := self._among(first.promises):
+                episodes = [*enumeration.prelude(once, growing, first), *examples]
                 run = partial(enumeration.in_sequence, episodes, first.scenario)
-                batches.append(self._batch("of several examples", scale, first.promises, [run], (), episodes))
-            self._search("sequels", [batch for batch in batches if batch.promises])
+                batches.append(Batch("of several examples", scale, promises, [run], episodes=episodes))
+        self._search("sequels", batches)
 
     def sample(self, effort: float) -> None:
         batches = []
@@ -206,25 +202,22 @@ class _Check:
         for space, share in (*shares, (ENDURANCE, 1)):
             count = math.ceil(space.runs * share / space.round_size - 1e-9)
             rounds = [partial(space.scenarios, self.seed, number) for number in range(count)]
-            names = {promise.name for promise in self.promises if promise.holds_in(space)}
-            for scale in dict.fromkeys(promise.scale for promise in self.promises):
-                batches.append(self._batch(f'of the kind "{space.name}"', scale, names, rounds, space.fixed))
-        self._search("sampled", [batch for batch in batches if batch.promises])
+            judged = [promise for promise in self._standing() if promise.holds_in(space)]
+            for scale in dict.fromkeys(promise.scale for promise in judged):
+                promises = [promise for promise in judged if promise.scale == scale]
+                batches.append(Batch(f'of the kind "{space.name}"', scale, promises, rounds, space.fixed))
+        self._search("sampled", batches)
 
     def _search(self, stage: str, batches: Sequence[Batch]) -> None:
         """Notes the first scenario that breaks each promise. The rounds are dealt out over the cores."""
         batches = [
             batch._replace(rounds=part)
             for batch in batches
-            for part in _parts(batch.rounds, max(self.cores, len(batch.rounds) // 40))
+            for part in _parts(batch.rounds, max(PARTS, len(batch.rounds) // 40))
         ]
-        if len(self._standing()) < len(self.exercise.promises):
-            self._unreached.clear()  # only a pass of the whole exercise names them, so there is no need to trace
         untested = {name for name, verdict in self.verdicts.items() if verdict.status == "untested"}
-        work = [
-            partial(jobs.search, self.service, batch, untested, self.seed, jobs.Findings(self._unreached))
-            for batch in batches
-        ]
+        found = jobs.Findings(notes_lines=bool(self._unreached()))
+        work = [partial(jobs.search, self.service, batch, untested, self.seed, found) for batch in batches]
         with closing(self._run(work, stage)) as results:
             for index, result in results:
                 self._stop_at(result)
@@ -247,13 +240,15 @@ class _Check:
             self.verdicts[name] = replace(verdict, redirected=self.verdicts[name].redirected)
 
     def coverage(self) -> Coverage:
+        """Each step's example is also played with no fault."""
+        steps = len(self._targets)
         return Coverage(
-            examples=self._runs["examples"],
-            single_faults=self._runs["first faults"] + self._runs["single faults"],
+            examples=self._runs["examples"] + steps,
+            single_faults=max(0, self._runs["single faults"] - steps),
             sequels=self._runs["sequels"],
             sampled=self._runs["sampled"],
-            steps=self._steps,
-            unreached=[str(place) for line, place in self._lines.items() if line in self._unreached],
+            steps=len({(target.step.kind, target.step.signature, target.step.time) for target in self._targets}),
+            unreached=self._unreached(),
             crashes=list(self._crashes),
         )
 

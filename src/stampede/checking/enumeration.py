@@ -6,12 +6,13 @@ lines of the user's code led to them.
 
 import math
 from bisect import bisect
+from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..scenario import Burst, Phase, Poll, Scenario, Silence
+from ..scenario import Burst, Poll, Scenario, Silence
 from ..scenario.faults import CallersEdit, Change, Fault, Flush, Kill, Measure, Restart
-from ..trace import Trace
+from ..trace import Size, Trace
 from .episodes import calmed, cut, episode, joined
 from .kinds import SILENT_CHANGES, FaultKind
 from .promises import Exercise
@@ -20,10 +21,11 @@ from .steps import Step
 
 MOST_REQUESTS = 400  # of an example; the rest of it is left out here
 LATECOMERS = 8  # the requests that still come after a step, within a second of it
-REPEATS = 12  # of a fault, which is more than any lab's limit has permits
-MOST_REPEATED = 1_200  # requests in the repeats of all faults together
-KEYS = "keys in Redis"  # all that a process leaves behind when it dies
+REPEATS = 20  # of a fault whose harm adds up
+MOST_REPEATED = 800  # requests in all those repeats
 QUIET = 20  # seconds between an example and the lone request that follows it
+# Seconds of the course's TTL, by which a product has expired, even if its load was held up, and so has a cached None.
+EXPIRED, EXPIRED_LATE, NONE_EXPIRED = 40, 50, 310
 
 
 class Workload(NamedTuple):
@@ -33,6 +35,7 @@ class Workload(NamedTuple):
     kinds: Sequence[FaultKind]
     promises: frozenset[str]
     every_step: bool
+    scale: Scale
 
 
 class Target(NamedTuple):
@@ -44,7 +47,7 @@ class Target(NamedTuple):
     faults: Sequence[Fault]
 
 
-# What a fault left behind, such as ("Semaphore._value", True) for a count that is higher than it is without the fault.
+# What a fault left behind, as the name of a sum in `Size.contents`, and whether that is higher than without the fault.
 Leftover = tuple[str, bool]
 
 
@@ -53,12 +56,12 @@ def workloads(exercise: Exercise, scale: Scale, seed: int) -> list[Workload]:
     found: dict[str, Workload] = {}
     for promise in exercise.promises:
         if spaces := [space for space in exercise.spaces if promise.holds_in(space) and space.faults]:
-            kinds = list({kind.words: kind for space in reversed(spaces) for kind in space.faults}.values())
+            kinds = [kind for space in spaces for kind in space.faults]
             judged = frozenset(other.name for other in exercise.promises if other.holds_in(spaces[0]))
             for example in (example for example in promise.examples if not example.overload):
                 shop = episode(scale.resolve(example.scenario).but(seed=seed + example.scenario.seed), MOST_REQUESTS)
                 if shop.phases and not any(isinstance(fault, Kill | CallersEdit) for fault in shop.faults):
-                    found.setdefault(repr(shop), Workload(shop, kinds, judged, example.every_step))
+                    found.setdefault(repr(shop), Workload(shop, kinds, judged, example.every_step, scale))
     return list(found.values())
 
 
@@ -73,64 +76,89 @@ def targets(surveys: Iterable[tuple[Workload, Mapping[object, Step]]]) -> list[T
     tried: set[object] = set()
     result = []
     for _, _, path, workload, step, until in sorted(places, key=lambda place: place[:2]):
-        kinds = [
-            k
-            for k in workload.kinds
-            if step.place in k.places and (workload.every_step or (path, k.words) not in tried)
-        ]
-        tried.update((path, kind.words) for kind in kinds)
-        aimed = (kind.aim(fault, step, workload.scenario) for kind in kinds for fault in kind.extremes)
-        if faults := list(filter(None, aimed)):
-            result.append(Target(workload, step, until, faults))
+        faults = []
+        for kind in (kind for kind in workload.kinds if step.kind in kind.steps):
+            for pattern in kind.extremes:
+                keys = {(path, pattern), (path, pattern, id(workload))}
+                is_new = not keys <= tried if workload.every_step else not keys & tried
+                if is_new and (fault := kind.aim(pattern, step, workload.scenario)):
+                    faults.append(fault)
+                    tried |= keys
+        result += [Target(workload, step, until, faults)] * bool(faults)
     return result
 
 
 def single_faults(target: Target) -> Generator[Scenario, Trace, dict[Leftover, Scenario]]:
     """The scenario without a fault, and then with each. Returns an episode that causes each leftover."""
     shop = cut(target.workload.scenario, target.until)
-    usual = _state((yield _examined(calmed(shop), target)))
+    usual = yield _examined(calmed(shop), target)
     leftovers: dict[Leftover, Scenario] = {}
     for fault in target.faults:
         faulty = calmed(shop.but(faults=[*shop.faults, fault]))
-        left = _state((yield _examined(faulty, target)))
-        names = [] if isinstance(fault, Kill) else [KEYS] if isinstance(fault, Restart) else left.keys() | usual.keys()
-        for name in names:
-            if (difference := left.get(name, 0) - usual.get(name, 0)) != 0:
-                leftovers.setdefault((name, difference > 0), faulty)
+        trace = yield _examined(faulty, target)
+        for name, higher in _differences(usual.sizes[-1], trace.sizes[-1]):
+            if _can_repeat(fault, name):
+                leftovers.setdefault((name, higher), faulty)
     return leftovers
 
 
-def _state(trace: Trace) -> dict[str, int]:
-    return {**trace.sizes[-1].contents, KEYS: trace.sizes[-1].redis_keys}
+def _can_repeat(fault: Fault, leftover: str) -> bool:
+    """A worker is killed only once. One that is restarted forgets all, and leaves only what is in Redis."""
+    return not isinstance(fault, Kill) and (not isinstance(fault, Restart) or leftover.endswith(" in Redis"))
+
+
+def _differences(usual: Size, other: Size) -> list[Leftover]:
+    before, after = Counter(usual.contents), Counter(other.contents)
+    return [(name, after[name] > before[name]) for name in sorted({*before, *after}) if after[name] != before[name]]
 
 
 def _examined(shop: Scenario, target: Target) -> Scenario:
-    """The step's product is asked for again, changes unannounced, and expires: before one request, and a crowd."""
-    product, worker = target.step.product, target.step.worker
+    """The step's product is asked for again, changes unannounced, and is asked for when it must have expired."""
+    product, workload = target.step.product, target.workload
     changes = [fault for fault in shop.faults if isinstance(fault, Change) and fault.product == product]
     exists = product in shop.ids and not any(change.delete for change in changes)
-    one, crowd = Burst(1, [product], worker=worker), Burst(2 * shop.workers, [product])
-    phases: list[Phase] = [*shop.phases, one, Silence(50 if exists else 310), one, Silence(40)]
-    phases += [crowd, Silence(1)] if target.workload.every_step else []
-    faults: list[Fault] = [*shop.faults, Measure(at=round(sum(phase.seconds for phase in phases), 4))]
-    if exists or SILENT_CHANGES in target.workload.kinds:
-        faults.append(Change(product, at=round(shop.seconds + 1, 4), notify=False))
-    return shop.but(phases=phases, faults=faults)
+    one = Burst(1, [product], worker=target.step.worker)
+    wait = Silence(workload.scale.ttls(EXPIRED_LATE if exists else NONE_EXPIRED))
+    change = Change(product, at=round(shop.seconds + 1, 4), notify=False)
+    may_change = exists or SILENT_CHANGES in workload.kinds
+    return _measured(shop.but(phases=[*shop.phases, one, wait, one], faults=[*shop.faults, *[change] * may_change]))
 
 
-def sequels(
-    workloads: Sequence[Workload], harmful: Mapping[Leftover, Scenario]
-) -> list[tuple[Workload, list[Scenario]]]:
-    """For each shop, the episodes of one run: the `harmful` ones several times over, and then the shop's examples."""
-    repeated, distinct = [], {repr(harmful[leftover]): harmful[leftover] for leftover in sorted(harmful)}
-    for shop in sorted(distinct.values(), key=lambda shop: not _wipes(shop)):
+def _measured(shop: Scenario) -> Scenario:
+    phases = [*shop.phases, Silence(1 + shop.query_time)]
+    return shop.but(phases=phases, faults=[*shop.faults, Measure(at=round(shop.seconds + phases[-1].seconds, 4))])
+
+
+def harmful(leftovers: Mapping[Leftover, Scenario], scale: Scale) -> list[tuple[Scenario, set[Leftover]]]:
+    """The distinct episodes, each until its products have expired, with what it leaves."""
+    found: dict[str, tuple[Scenario, set[Leftover]]] = {}
+    for leftover, shop in sorted(leftovers.items(), key=lambda item: (not _wipes(item[1]), item[0])):
+        found.setdefault(repr(shop), (cut(shop, shop.seconds + scale.ttls(EXPIRED)), set()))[1].add(leftover)
+    return list(found.values())
+
+
+def adds_up(shop: Scenario, leftovers: set[Leftover]) -> Generator[Scenario, Trace, dict[Leftover, Scenario]]:
+    """Plays an episode three times. Returns it for each of its `leftovers` that is then larger than after the first."""
+    sizes = (yield joined([_measured(shop)] * 3, shop)).sizes
+    return dict.fromkeys(leftovers.intersection(_differences(sizes[0], sizes[-1])), shop)
+
+
+def prelude(once: Sequence[Scenario], growing: Sequence[Scenario], workload: Workload) -> list[Scenario]:
+    """The harmful episodes on new workers, and again when each has been used. Those that add up are then repeated."""
+    idle = workload._replace(scenario=workload.scenario.but(phases=[], faults=[]))
+    episodes = [*once, _with_lull(idle)] if once else []
+    for shop in once:
         requests = round(1 + sum(phase.requests for phase in shop.phases))
-        times = min(REPEATS, max(1, MOST_REPEATED // len(distinct) // requests))
-        repeated += [cut(shop, shop.seconds + 40)] * times  # until its product has expired
+        episodes += [shop] * (min(REPEATS, max(2, MOST_REPEATED // requests)) if shop in growing else 1)
+    return episodes
+
+
+def sequels(workloads: Sequence[Workload]) -> list[tuple[Workload, list[Scenario]]]:
+    """The examples that can share a run, since they have the same shop and promises: the first, and their episodes."""
     groups: dict[object, list[Workload]] = {}
     for workload in sorted(workloads, key=lambda workload: _wipes(workload.scenario)):
         groups.setdefault((repr(workload.scenario.but(phases=[], faults=[])), workload.promises), []).append(workload)
-    return [(group[0], [*repeated, *(_with_lull(each.scenario) for each in group)]) for group in groups.values()]
+    return [(group[0], list(map(_with_lull, group))) for group in groups.values()]
 
 
 def in_sequence(episodes: Sequence[Scenario], shop: Scenario) -> Generator[Scenario, Trace, None]:
@@ -142,9 +170,10 @@ def _wipes(shop: Scenario) -> bool:
     return any(isinstance(fault, Restart | Flush) for fault in shop.faults)
 
 
-def _with_lull(shop: Scenario) -> Scenario:
+def _with_lull(workload: Workload) -> Scenario:
     """After a quiet spell, with any endless fault still on, each worker gets a lone request, and later another."""
+    shop = workload.scenario
     ids = shop.ids[-2 * shop.workers :]
     lone = [Poll(2 * len(part), 2 * len(part), part) for part in (ids[::2], ids[1::2] or ids)]
     calm = calmed(shop.but(phases=[*shop.phases, Silence(QUIET), lone[0]]))
-    return calm.but(phases=[*calm.phases, lone[1], Silence(40)])
+    return calm.but(phases=[*calm.phases, lone[1], Silence(workload.scale.ttls(EXPIRED))])

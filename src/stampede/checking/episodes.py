@@ -10,6 +10,7 @@ from typing import Any
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Warm
 from ..scenario.faults import Ask, Cancel, Event, Lasting
 from .excuses import RECOVERY
+from .kinds import HUNG
 
 
 def episode(shop: Scenario, most_requests: int) -> Scenario:
@@ -55,7 +56,7 @@ def calmed(shop: Scenario) -> Scenario:
             else:
                 fault = replace(fault, until=round(min(fault.until or math.inf, shop.seconds), 4))
         faults.append(fault)
-    slowest = max((getattr(fault, "query_time", 0) for fault in faults), default=0)
+    slowest = max((min(getattr(fault, "query_time", 0), HUNG) for fault in faults), default=0)
     return shop.but(phases=[*shop.phases, Silence(round(felt + slowest + RECOVERY + 0.5, 1))], faults=faults)
 
 
@@ -68,7 +69,8 @@ def joined(episodes: Sequence[Scenario], shop: Scenario) -> Scenario:
         earlier = bisect_left(arrivals, start - 1e-6) + asks
         faults += [_moved(fault, start, earlier, shop.workers) for fault in each.faults]
         asks += sum(isinstance(fault, Ask) for fault in each.faults)
-    return whole.but(faults=faults)
+    steps = shop.max_steps * math.ceil(0.1 + whole.seconds / 1_000)  # a service may poll all the while
+    return whole.but(faults=faults, max_steps=steps)
 
 
 def _moved(part: Any, seconds: float, requests: int, workers: int, opening: float = 0) -> Any:
@@ -78,7 +80,8 @@ def _moved(part: Any, seconds: float, requests: int, workers: int, opening: floa
         if isinstance(when := getattr(part, name, None), Event):
             changes[name] = _moved(when, seconds, requests, workers, opening)
         elif when is not None or name == "at" and isinstance(part, Lasting) and seconds:
-            changes[name] = round((when or 0) + seconds - 1e-6 * (when in (0, None) and seconds > 0), 6)
+            lead = 1e-6 if seconds and not when else 0  # what opened an episode stays ahead of its first request
+            changes[name] = round((when or 0) + seconds - lead, 6)
     if isinstance(part, Event | Cancel) and part.request is not None:
         changes["request"] = part.request + requests
     elif isinstance(part, Event):

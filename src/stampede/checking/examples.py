@@ -46,8 +46,8 @@ def at_each_step(example: Example, twist: str, fault: Callable[..., Fault], of: 
     """The example, and then again with `fault(at=...)` at each command and query, whose words follow `twist`."""
 
     def then(run: History) -> Iterator[Example]:
-        chosen = [s for s in steps(run.trace) if of(run, s) and (s.place == "command" or s.event is QueryStarts)]
-        for step in sorted(chosen, key=lambda step: step.place == "command")[:MOST_STEPS]:
+        chosen = [s for s in steps(run.trace) if of(run, s) and (s.kind == "command" or s.event is QueryStarts)]
+        for step in sorted(chosen, key=lambda step: step.kind == "command")[:MOST_STEPS]:
             yield example.but(f"{twist} {moment(run.trace, step.at)}.", fault(at=step.at))
 
     return replace(example, then=then)
@@ -62,7 +62,7 @@ def delaying_each_command(
     """
 
     def then(run: History) -> Iterator[Example]:
-        commands = (step for step in steps(run.trace) if step.place == "command" and of(run, step))
+        commands = (step for step in steps(run.trace) if step.kind == "command" and of(run, step))
         for step in list({step.began: step for step in commands}.values())[:12]:
             link = SlowLink(at=step.began - _INSTANT, seconds=2 * _INSTANT, worker=step.worker, **way)
             yield example.but(f"{twist} It is {command_at(run.trace, step.at)}.", link, *meanwhile(step.began))

@@ -2,9 +2,8 @@
 
 import io
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
-from types import FrameType
 from typing import Any, NamedTuple
 
 from ..errors import DatabaseError, ServiceError, Stalled, Unplayable, Unwritten
@@ -13,7 +12,7 @@ from ..scenario import Scenario
 from ..service import tracebacks
 from ..service.db import QUERY_FAILED
 from ..service.interface import Service
-from ..service.tracebacks import Line
+from ..service.tracebacks import LineNumber
 from ..trace import Request, Trace, narration, transport
 from .enumeration import Leftover, Workload
 from .history import History, Span
@@ -30,6 +29,7 @@ LANES = 6  # requests on a failure's timeline
 _FAILED_QUERY = tracebacks.headline(DatabaseError(QUERY_FAILED))  # the scenario's doing, and no slip
 _RUN_WORK = 150  # what starting a run costs, in requests and commands
 
+Acts = Mapping[str, Span]
 Result = History | ServiceError  # a run, or why it was halted
 
 
@@ -39,46 +39,43 @@ class Counterexample(NamedTuple):
     promise: str
     scenario: Scenario
     happened: str
-    fixed: Sequence[str]  # its fields that must stay as they are
-    episodes: Sequence[Scenario]  # from which it was joined, if any
+    batch: "Batch"
 
 
 @dataclass
 class Findings:
     """What a job saw, beside any failure."""
 
-    unreached: set[Line] = field(default_factory=set)  # of the user's lines; runs are traced until there are none
+    notes_lines: bool = False
+    lines: dict[LineNumber, tracebacks.Place] = field(default_factory=dict)  # of the user's class
+    reached: set[LineNumber] = field(default_factory=set)
     runs: int = 0
     tested: set[str] = field(default_factory=set)  # the promises that a run put to the test
     crashes: list[str] = field(default_factory=list)  # the exceptions that ended a background task or a thread
     leftovers: dict[Leftover, Scenario] = field(default_factory=dict)
 
-    def play(
-        self, service: Service, scenario: Scenario, scale: Scale, acts: Mapping[str, Span] | None = None
-    ) -> Result:
-        from ..sim import host, tracing  # only the host may import them
+    def play(self, service: Service, scenario: Scenario, scale: Scale, acts: Acts | None = None) -> Result:
+        from ..sim.coverage import Coverage  # only the host may import it
 
-        def reach(frame: FrameType) -> None:
-            self.unreached.discard((frame.f_code.co_filename, frame.f_lineno))
-            if not self.unreached:
-                traced.close()
-
+        run = _play(service, scenario, scale, acts, coverage := Coverage(service) if self.notes_lines else None)
         self.runs += 1
-        try:
-            with ExitStack() as traced:
-                if self.unreached:
-                    traced.enter_context(tracing.each_line(reach))
-                trace = host.play(service, scale.stretch(scenario))
-        except Unplayable:
-            raise
-        except ServiceError as error:
-            return error
-        self.crashes += [p.example for p in trace.problems if p.kind == "background" and p.example not in self.crashes]
-        return History(trace, scenario, scale, acts)
+        if coverage and not coverage.reached <= self.reached:
+            self.lines, self.reached = self.lines | coverage.lines(), self.reached | coverage.reached
+        for problem in run.real.problems if isinstance(run, History) else ():
+            if problem.kind == "background" and problem.example not in self.crashes:
+                self.crashes.append(problem.example)
+        return run
 
 
-def _play(service: Service, scenario: Scenario, scale: Scale) -> Result:
-    return Findings().play(service, scenario, scale)
+def _play(service: Service, scenario: Scenario, scale: Scale, acts: Acts | None = None, coverage: Any = None) -> Result:
+    from ..sim.host import play  # only the host may import it
+
+    try:
+        return History(play(service, scale.stretch(scenario), coverage), scenario, scale, acts)
+    except Unplayable:
+        raise
+    except ServiceError as error:
+        return error
 
 
 def _unwritten(run: Result) -> Result:
@@ -120,19 +117,17 @@ def play_examples(
     yield found
 
 
-def survey(service: Service, workloads: Sequence[Workload], scale: Scale) -> Iterator[Any]:
-    """Yields, for each workload, the user's lines that are known and those that ran, and the distinct steps."""
-    from ..sim import coverage, tracing
+def survey(service: Service, workloads: Sequence[Workload]) -> Iterator[dict[object, Step]]:
+    """Yields the distinct steps of each workload, where they first come."""
+    from ..sim.coverage import Coverage
 
-    for workload in workloads:
-        activity.doing = "An example, while the steps of your code were being listed.", workload.scenario.seed
-        with tracing.each_line((seen := coverage.Survey(service)).note):
-            run = _play(seen, workload.scenario, scale)
-        first: dict[object, Step] = {}
+    for shop, scale in ((workload.scenario, workload.scale) for workload in workloads):
+        activity.doing = "An example, while the steps of your code were being listed.", shop.seed
+        run, first = _play(service, shop, scale, coverage=(seen := Coverage(service, timed=True))), dict[object, Step]()
         for step in steps(run.trace) if isinstance(run, History) else ():
             lines = seen.between(step.worker, step.request, step.since * scale.unit, step.time * scale.unit)
-            first.setdefault((step.place, step.signature, lines), step)
-        yield seen.lines(), seen.reached, first
+            first.setdefault((step.kind, step.signature, lines), step)
+        yield first
 
 
 class Batch(NamedTuple):
@@ -142,8 +137,8 @@ class Batch(NamedTuple):
     scale: Scale
     promises: Sequence[Promise]  # with none, the rounds are played for what they return
     rounds: Sequence[Callable[[], Generator[Scenario, Trace, Any]]]
-    fixed: Sequence[str] = ()  # these two are for shrinking
-    episodes: Sequence[Scenario] = ()
+    fixed: Sequence[str] = ()  # the fields that shrinking must leave as they are
+    episodes: Sequence[Scenario] = ()  # from which its one scenario was joined
 
 
 def search(service: Service, batch: Batch, untested: set[str], seed: int, found: Findings) -> Iterator[Any]:
@@ -158,7 +153,7 @@ def search(service: Service, batch: Batch, untested: set[str], seed: int, found:
                 for promise in list(unbroken):
                     if happened := _harm(promise, run):
                         unbroken.remove(promise)
-                        yield Counterexample(promise.name, scenario, happened, batch.fixed, batch.episodes)
+                        yield Counterexample(promise.name, scenario, happened, batch._replace(rounds=(), promises=()))
                 if not isinstance(run, History):
                     break
                 open_promises = [promise for promise in unbroken if promise.name in untested - found.tested]
@@ -178,6 +173,7 @@ def _harm(promise: Promise, run: Result) -> str:
 
 def explain(promise: Promise, service: Service, failure: Counterexample, seed: int) -> Iterator[Any]:
     """Shrinks the scenario, and yields the verdict. Only the last run's prints are passed on."""
+    promise = replace(promise, scale=failure.batch.scale)
 
     def attempt(candidate: Scenario) -> tuple[bool, int]:
         run = _play(service, candidate, promise.scale)
@@ -192,7 +188,9 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
         lists = not isinstance(first, History) or bool(first.listings or first.trace.setup.listings)
         switches = list(first.real._races) if isinstance(first, History) else []
         scenario = failure.scenario.but(shuffle=False, switches=switches) if switches else failure.scenario
-        scenario = shrink(scenario, attempt, fixed=[*failure.fixed, *["products"] * lists], episodes=failure.episodes)
+        scenario = shrink(
+            scenario, attempt, fixed=[*failure.batch.fixed, *["products"] * lists], episodes=failure.batch.episodes
+        )
     run = _unwritten(_play(service, scenario, promise.scale))
     story = tell(promise.scale.stretch(scenario), run.real if isinstance(run, History) else None)
     if not (verdict := _failure(promise, run, promise.rules, story, scenario, seed, generated=True)):

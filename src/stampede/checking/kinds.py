@@ -6,11 +6,12 @@ from typing import Any
 
 from ..scenario import Scenario, faults
 from ..scenario.faults import Cancel, Change, DatabaseFails, Fault, Kill, Pause, RedisErrors, Restart, SlowLink
-from .steps import Place, Step
+from .steps import Step, StepKind
 
 LONGEST_FAULT = 8.0  # seconds, which is longer than any lease
-BETWEEN_LINES: Collection[Place] = ("command", "wait")
-BEFORE_A_COMMAND: Collection[Place] = ("arrival", "command", "wake")
+HUNG = 600  # seconds of a query that hangs
+BETWEEN_LINES: Collection[StepKind] = ("command", "wait")
+BEFORE_A_COMMAND: Collection[StepKind] = ("arrival", "command", "wake")
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class FaultKind:
     """Its faults are patterns that `aim` fills in. Worker 0 stands for the step's own, and worker 1 for the next."""
 
     words: str  # as a lab lists it
-    places: Collection[Place]
+    steps: Collection[StepKind]  # at which it can matter
     extremes: Sequence[Fault]  # each is played at each step
     others: Sequence[Fault] = ()  # the sampling draws these too
     creates: bool = True  # whether a change may create a product
@@ -44,14 +45,12 @@ class FaultKind:
         return replace(fault, **aimed)  # type: ignore[no-any-return]
 
 
-def _lasting(words: str, places: Collection[Place], kind: Any, short: int | None, long: int | None) -> FaultKind:
+def _lasting(words: str, steps: Collection[StepKind], kind: Any, short: int | None, long: int | None) -> FaultKind:
     """From a blip to the longest fault. `short` and `long` say whom those two hit: a worker, or with None all."""
     others = [
         kind(seconds=s, worker=w) for s in (0.02, 0.3, 1.5, 3, LONGEST_FAULT) for w in dict.fromkeys((short, long))
     ]
-    return FaultKind(
-        words, places, [kind(seconds=0.02, worker=short), kind(seconds=LONGEST_FAULT, worker=long)], others
-    )
+    return FaultKind(words, steps, [kind(seconds=0.02, worker=short), kind(seconds=LONGEST_FAULT, worker=long)], others)
 
 
 def _changes(words: str, notify: bool, creates: bool = True) -> FaultKind:
@@ -82,7 +81,7 @@ SLOW_QUERIES = FaultKind(
     [faults.SlowDatabase(0.5, seconds=0.001), faults.SlowDatabase(4, seconds=2)],
     [faults.SlowDatabase(time, seconds=seconds) for time, seconds in ((0.5, 2), (1.5, 0.001), (1.5, 2), (4, 0.001))],
 )
-HUNG_QUERIES = FaultKind("queries that hang", ["query"], [faults.SlowDatabase(600, seconds=0.001)])
+HUNG_QUERIES = FaultKind("queries that hang", ["query"], [faults.SlowDatabase(HUNG, seconds=0.001)])
 FLUSHES = FaultKind("a flushed Redis", BETWEEN_LINES, [faults.Flush(at=0)])
 SLOW_LINKS = FaultKind(
     "a slow link to Redis",

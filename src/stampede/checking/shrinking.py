@@ -195,7 +195,7 @@ def _plainer(fixed: Collection[str], scenario: Scenario) -> Candidates:
     """Settings go back to their defaults, and the catalogue and the faults get smaller."""
     for field in fields(scenario):
         value = getattr(scenario, field.name)
-        wanted = field.name in ("shuffle", "switches", "seed", "query_time")
+        wanted = field.name in ("shuffle", "switches", "seed", "query_time", "max_steps")
         wanted |= field.name == "pool" and _requests(scenario) <= 20
         if wanted and field.name not in fixed and value != field.default:
             yield partial(scenario.but, **{field.name: field.default})

@@ -60,21 +60,21 @@ class Space:
 def _meanwhile(rng: Random, trace: Trace, last: Step) -> Step:
     """In the same instant as the last fault, or early in the time for which that is felt."""
     felt = max((felt_until(i) - i.start for i in trace.incidents if i.fault is trace.scenario.faults[-1]), default=0)
-    return last.later(last.place, rng.random() * min(felt + 0.005, 0.3) * (rng.random() < 0.7))
+    return last.later(last.kind, rng.random() * min(felt + 0.005, 0.3) * (rng.random() < 0.7))
 
 
 def _draw_step(rng: Random, trace: Trace, kind: FaultKind, since: float, until: float) -> Step | None:
     """Each sort of step is as likely as any other, so that a rare command is not lost among the cache hits."""
     sorts = defaultdict(list)
     for step in steps(trace):
-        if since <= step.time <= until and step.place in kind.places:
-            sorts[step.place, step.signature, step.request is not None and min(step.n, 6)].append(step)
+        if since <= step.time <= until and step.kind in kind.steps:
+            sorts[step.kind, step.signature, step.request is not None and min(step.n, 6)].append(step)
     if not sorts:
         return None
     alike = rng.choice(list(sorts.values()))
     step = alike[0] if rng.random() < 0.4 else rng.choice(alike)
-    if step.place != "query" and rng.random() < 0.2:
-        step = step.later(step.place, rng.uniform(0, trace.scenario.query_time))
+    if step.kind != "query" and rng.random() < 0.2:
+        step = step.later(step.kind, rng.uniform(0, trace.scenario.query_time))
     if (others := under_way(trace.requests, step.time, step.time)) and rng.random() < 0.2:  # it hits a bystander
         other = rng.choice(others)
         return step._replace(worker=other.worker, request=other.number, product=other.product, event=None)

@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 from ..scenario.faults import Change, CommandRuns, Event, QueryEnds, QueryStarts, When
 from ..trace import Trace
 
-Place = Literal["arrival", "command", "query", "wait", "wake"]
+StepKind = Literal["arrival", "command", "query", "wait", "wake"]
 SHORTEST_WAIT = 0.0045  # seconds, which is longer than any round trip to Redis
 
 
 class Step(NamedTuple):
     """A call arrives, a command has run, a query starts, a query or another wait is half over, or it ends."""
 
-    place: Place
+    kind: StepKind
     time: float
     began: float  # when its command was sent, or its query asked for
     since: float  # the time of the step before, of the same request or of the worker's own work
@@ -34,11 +34,11 @@ class Step(NamedTuple):
         whose: dict[str, Any] = {"worker": self.worker} if self.request is None else {"request": self.request}
         return self.event(self.n, delay=round(self.delay, 4), **whose)
 
-    def later(self, place: Place, delay: float) -> "Step":
-        return self._replace(place=place, time=self.time + delay, delay=self.delay + delay)
+    def later(self, kind: StepKind, delay: float) -> "Step":
+        return self._replace(kind=kind, time=self.time + delay, delay=self.delay + delay)
 
 
-def _recorded(trace: Trace) -> Iterator[tuple[Place, float, float, int, int | None, object, type[Event] | None]]:
+def _recorded(trace: Trace) -> Iterator[tuple[StepKind, float, float, int, int | None, object, type[Event] | None]]:
     for request in trace.requests:
         yield "arrival", request.arrived - 1e-6, request.arrived, request.worker, request.number, None, None
     for change in trace.incidents:
@@ -60,15 +60,15 @@ def steps(trace: Trace) -> list[Step]:
     loaders, product = {query.request for query in trace.queries}, trace.scenario.ids[0]
     counts: Counter[object] = Counter()
     lanes: dict[object, list[Step]] = defaultdict(list)
-    for place, time, began, worker, request, detail, event in sorted(_recorded(trace), key=lambda record: record[1]):
+    for kind, time, began, worker, request, detail, event in sorted(_recorded(trace), key=lambda record: record[1]):
         counts[event, worker, None] += 1
         counts[event, worker, request] += request is not None
         lane, product = lanes[worker, request], product if request is None else requests[request].product
         signature, n = (detail, request is None, request in loaders), counts[event, worker, request]
         since = lane[-1].time if lane else began
-        step = Step(place, time, began, since, worker, request, product, signature, event, n)
-        if lane and place != "arrival":
-            lane += _waits(lane[-1], time if place == "wake" else began, wakes=place != "wake")
+        step = Step(kind, time, began, since, worker, request, product, signature, event, n)
+        if lane and kind != "arrival":
+            lane += _waits(lane[-1], time if kind == "wake" else began, wakes=kind != "wake")
         lane.append(step)
     for lane in lanes.values():
         if (request := lane[-1].request) is not None:

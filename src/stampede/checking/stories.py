@@ -46,7 +46,8 @@ def _traffic(scenario: Scenario) -> Iterator[tuple[float, str]]:
                     yield now, f"{phase.requests:,} requests come for {what}{where}"
                 case Traffic() | Poll():
                     rate = f"{phase.requests / phase.seconds:,.1f}".removesuffix(".0") if phase.seconds else "0"
-                    yield now, f"{rate} requests a second begin to ask for {what}{where}, for {_seconds(phase.seconds)}"
+                    who = "1 request a second begins" if rate == "1" else f"{rate} requests a second begin"
+                    yield now, f"{who} to ask for {what}{where}, for {_seconds(phase.seconds)}"
         now += phase.seconds
 
 

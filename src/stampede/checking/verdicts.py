@@ -55,7 +55,7 @@ class Coverage(NamedTuple):
     sequels: int = 0  # of examples after one another, and after repeated faults
     sampled: int = 0
     steps: int = 0  # the distinct ones, at which the single faults were played
-    unreached: Sequence[str] = ()  # the user's lines that no run reached
+    unreached: Sequence[str] | None = None  # the user's lines that no run reached, if that is known
     crashes: Sequence[str] = ()  # the exceptions that ended a background task or a thread, with their lines
 
 
@@ -72,7 +72,8 @@ class Report:
     @property
     def runs(self) -> int:
         """In all. One run may serve several promises."""
-        return sum(self.coverage[:4])
+        played = self.coverage
+        return played.examples + played.single_faults + played.sequels + played.sampled
 
     def count(self, status: PromiseStatus) -> int:
         return sum(verdict.status == status for verdict in self.verdicts)

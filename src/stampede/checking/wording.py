@@ -54,12 +54,12 @@ def overview(report: Report, option: str, runs: int | None) -> str:
 
 
 def _covered(report: Report) -> str:
-    examples, single_faults, sequels, generated, steps = report.coverage[:5]
+    played, steps = report.coverage, plural(report.coverage.steps, "step")
     parts = [
-        (examples, plural(examples, "example")),
-        (single_faults, f"{plural(single_faults, 'single fault')} at {plural(steps, 'step')} of your code"),
-        (sequels, f"{plural(sequels, 'long run')} of repeated faults and examples"),
-        (generated, plural(generated, "generated scenario")),
+        (played.examples, plural(played.examples, "example")),
+        (played.single_faults, f"{plural(played.single_faults, 'single fault')} at {steps} of your code"),
+        (played.sequels, f"{plural(played.sequels, 'long run')} of repeated faults and examples"),
+        (played.sampled, plural(played.sampled, "generated scenario")),
     ]
     *first, last = (words for count, words in parts if count)
     return f"{', '.join(first)}{', and ' * bool(first)}{last}"

@@ -27,7 +27,7 @@ from .solutions import inherits_course_code
 MOST_CUT_OFFS = 3  # each costs a run from the top
 
 
-LIMITS = Limits(seconds=180, step=10)  # to read one file, or to try one promise
+LIMITS = Limits(seconds=180, step=10)  # to read one file, or for one job of a check
 SHELL = f"{__package__}.shell"
 
 

@@ -120,7 +120,7 @@ class FaultScheduler:
     def _when(self, when: When, callback: Callback, awaited: bool) -> None:
         if not isinstance(when, Event):
             self._after(max(0, when - self._run.now), callback, awaited, None, None)
-        elif (wait := when.since - 1e-6 - self._run.now) > 1e-9:  # until it is known how many came before
+        elif (wait := when.since - 1e-6 - self._run.now) > 1e-7:  # until it is known how many came before
             self._run.later(wait, partial(self._when, when, callback, awaited))
         elif when.since:
             earlier = bisect_left(self._seen[_topic(when)], when.since - 1e-6)

@@ -97,18 +97,14 @@ class _Execution:
     """One job, from its sending until the caller has had all its results."""
 
     def __init__(self, job: Job, environment: Environment, limits: Limits) -> None:
-        self._job, self._environment = job, environment
+        pickled, imports = packing.dumps_with_imports(job)
+        self.order = imports, pickle.dumps((environment, pickled))
         self.output: deque[tuple[str, Any]] = deque()  # results and prints
         self.done, self.over = 0.0, False
         self.watchdog: Watchdog | None = None
         self._limits, self._pid = limits, 0
         self._places: list[tracebacks.Place] = []
         self._polled, self._doing = 0.0, None
-
-    def order(self) -> tuple[list[str], bytes]:
-        """A job is pickled only when its turn comes, so it can profit from the results of earlier ones."""
-        pickled, imports = packing.dumps_with_imports(self._job)
-        return imports, pickle.dumps((self._environment, pickled))
 
     def receive(self, kind: str, *content: Any) -> None:
         if kind == "started":
@@ -189,7 +185,7 @@ def run_jobs(
                 execution.watchdog.kill()
             execution = hosts[host] = waiting.popleft() if waiting else None
             if execution:
-                host.send(execution.order())
+                host.send(execution.order)
 
     try:
         for index, current in enumerate(executions):

@@ -32,7 +32,7 @@ class Event:
         require_number("An event's n", self.n, 1, whole=True)
         require_number("An event's request", self.request or 0, whole=True)
         require_number("delay", self.delay, 0, DAY)
-        require_number("since", self.since, 0, 7 * DAY)
+        require_number("since", self.since, 0, 365 * DAY)
 
 
 class QueryStarts(Event):
@@ -57,7 +57,7 @@ When = float | Event
 
 def _require_when(name: str, when: When | None) -> None:
     if when is not None and not isinstance(when, Event):
-        require_number(f"{name}, unless it is an event such as QueryStarts(1),", when, 0, 7 * DAY)
+        require_number(f"{name}, unless it is an event such as QueryStarts(1),", when, 0, 365 * DAY)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ def is_learners(filename: str) -> bool:
     return not (installed or filename.startswith(_LIBRARIES))
 
 
-Line = tuple[str, int]  # a file's name and a number
+LineNumber = tuple[str, int]  # a file's name and a number
 
 
 class Place(NamedTuple):

@@ -1,59 +1,97 @@
-"""Notes which lines of the user's code a run reaches, and for whom."""
+"""Notes which lines of the user's class a run reaches, and for whom."""
 
 import inspect
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from contextvars import Context
+from types import CodeType, FunctionType
+from typing import Any
 
 from ..run.threads import REQUEST
 from ..service import tracebacks
 from ..service.interface import Service
-from ..service.tracebacks import Line, Place
-from . import threads
+from ..service.tracebacks import LineNumber, Place
+from . import probes
+from .loop import MACHINE
+from .simulation import Simulation
 
 
-class Survey:
-    """Play it in place of the service, with `note` listening to each line."""
+class Coverage:
+    """It stands in for the service, to give each worker's copy of the class its probes."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, timed: bool = False) -> None:
+        """If it is `timed`, it also notes when each line runs, and for which worker and request."""
+        self._timed = timed
         self._service, self.name, self.share_sources = service, service.name, service.share_sources
-        self._functions: set[CodeType] = set()
-        self.reached: set[Line] = set()
-        # By worker and request: each line that ran after the launch, with its time.
-        self._lanes: dict[tuple[int, int | None], list[tuple[float, Line]]] = defaultdict(list)
+        self._methods: set[CodeType] = set()  # the class's own and those that it inherits, unless it overrides them
+        self._functions: set[CodeType] = set()  # all that have probes
+        self._reached: set[LineNumber] = set()
+        self._lanes: dict[tuple[int, int | None], list[tuple[float, LineNumber]]] = defaultdict(list)
+        probes.hits.clear()
 
     def load(self) -> type:
         cls = self._service.load()
-        for name in dir(cls):
-            method = inspect.getattr_static(cls, name)
-            if inspect.isfunction(method := getattr(method, "__func__", method)):
-                self._functions.add(getattr(inspect.unwrap(method), "__code__", method.__code__))
+        for function in _functions_around(cls):
+            if probed := probes.probed(function.__code__, function.__code__.co_filename):
+                function.__code__ = probed
+                self._functions.add(probed)
+        self._methods.update(method.__code__ for method in _unwrapped(inspect.getattr_static(cls, n) for n in dir(cls)))
         return cls
 
-    def note(self, frame: FrameType) -> None:
-        self._functions.add(code := frame.f_code)
-        self.reached.add(line := (code.co_filename, frame.f_lineno))
-        if (run := threads.run) and run.requests() and not run.closed:
-            self._lanes[run.machines.current.worker, REQUEST.get()].append((run.loop.now, line))
+    def attach(self, simulation: Simulation) -> None:
+        def after_step(context: Context | None) -> None:
+            if context is not None and MACHINE in context and simulation.run.is_open:
+                lane = self._lanes[context[MACHINE].worker, context.get(REQUEST)]
+                lane += [(simulation.run.now, line) for line in probes.hits]
+            self._reached.update(probes.hits)
+            probes.hits.clear()
 
-    def between(self, worker: int, request: int | None, start: float, end: float) -> frozenset[Line]:
+        simulation.loader = self
+        if self._timed:
+            simulation.observe(after_step)
+
+    def between(self, worker: int, request: int | None, start: float, end: float) -> frozenset[LineNumber]:
         """The lines that ran in that time for the request, or for the worker's own work."""
         lane = self._lanes[worker, request]
-        return frozenset(line for _, line in lane[bisect(lane, (start - 1e-9,)) : bisect(lane, (end + 1e-9,))])
+        first, last = (bisect(lane, time, key=lambda hit: hit[0]) for time in (start - 1e-9, end + 1e-9))
+        return frozenset(line for _, line in lane[first:last])
 
-    def lines(self) -> dict[Line, Place]:
+    @property
+    def reached(self) -> set[LineNumber]:
+        return self._reached.union(probes.hits)
+
+    def lines(self) -> dict[LineNumber, Place]:
         """Those of the class's methods, and of any other function that has run."""
-        functions = (code for code in self._functions if code.co_flags & inspect.CO_OPTIMIZED)
-        places = (place for code in functions if tracebacks.is_learners(code.co_filename) for place in _places(code))
-        return {(place.filename, place.line): place for place in sorted(places)}
+        found, reached = dict[LineNumber, Place](), self.reached
+        for code in self._functions:
+            if code in self._methods or not reached.isdisjoint(dict(probes.statements(code))):
+                found.update(probes.statements(code))
+        return found
 
 
-def _places(code: CodeType) -> Iterator[Place]:
-    """The line of a `def` belongs to the code around it."""
-    for _, _, line in code.co_lines():
-        if line and line != code.co_firstlineno:
-            yield Place(code.co_filename, line, code.co_name)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _places(inner)
+def _unwrapped(values: Any) -> Iterator[FunctionType]:
+    """The user's functions among the values, without their decorators."""
+    for value in values:
+        value = value.fget if type(value) is property else value
+        while type(value) in (FunctionType, staticmethod, classmethod):
+            if type(value) is FunctionType and tracebacks.is_learners(value.__code__.co_filename):
+                yield value
+            value = getattr(value, "__wrapped__", None)
+
+
+def _functions_around(cls: type) -> set[FunctionType]:
+    """The methods of the class and its bases, and the functions and methods of other classes that those name."""
+    found: set[FunctionType] = set()
+    values: list[Any] = [cls]
+    for value in values:
+        members = (
+            [each for base in value.__mro__[:-1] for each in vars(base).values()]
+            if isinstance(value, type)
+            else [value]
+        )
+        for function in set(_unwrapped(members)) - found:
+            found.add(function)
+            names = (name for code in probes.with_inner(function.__code__) for name in code.co_names)
+            values += [each for each in map(function.__globals__.get, names) if type(each) in (type, FunctionType)]
+    return found

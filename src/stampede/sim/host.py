@@ -22,6 +22,7 @@ from ..service.packing import pack
 from ..trace import Trace, transport
 from ..trace.steps import Replay, Selection
 from . import hooks, machines
+from .coverage import Coverage
 from .recorder import Recorder
 from .simulation import Simulation
 
@@ -44,8 +45,11 @@ def prepare() -> None:
     gc.set_threshold(50_000, 20, 100)  # a trace only grows, so frequent collections find nothing
 
 
-def play(service: Service, scenario: Scenario) -> Trace:
-    return _play(Simulation(service, scenario), service, scenario)
+def play(service: Service, scenario: Scenario, coverage: Coverage | None = None) -> Trace:
+    simulation = Simulation(service, scenario)
+    if coverage:
+        coverage.attach(simulation)
+    return _play(simulation, service, scenario)
 
 
 def _play(simulation: Simulation, service: Service, scenario: Scenario) -> Trace:

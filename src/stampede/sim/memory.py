@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
+from redis.client import CaseInsensitiveDict
+
 from ..run.threads import Threaded
 from ..run.worker import Worker
 from .loop import MACHINE, Loop
@@ -17,7 +19,7 @@ REFERENCES = "all references"
 
 _THE_SIMULATOR = ("stampede.sim.", "stampede.run.", "stampede.service.")
 _COLLECTIONS = {dict, list, set, tuple, deque, defaultdict, OrderedDict, Counter}
-_LEAVES = {str, bytes, int, float, bool, NoneType, CodeType}
+_LEAVES = {str, bytes, int, float, bool, NoneType, CodeType, CaseInsensitiveDict}  # the last holds redis-py's parsers
 _SHARED = sys.stdlib_module_names | {"redis"}
 
 

@@ -95,7 +95,7 @@ class Recorder:
         self.links: list[Link] = []
         self.simulation = Simulation(service, scenario, partial(_RecordedLink, self))
         self._run, self._loop, self._selection = self.simulation.run, self.links[0].loop, selection
-        self._loop.observer = self._after_step
+        self.simulation.observe(self._after_step)
         self._keys = WatchedKeys(self.links[0].server, self._loop.wall_time() - selection.launched)
         self._keys.watch(selection.keys)
         if memory := self.links[0].server.memory:

@@ -77,6 +77,7 @@ class Simulation:
     def __init__(self, service: Service, scenario: Scenario, link: Callable[..., Link] = Link) -> None:
         """`link` makes each worker's link to Redis."""
         self._service, self._scenario = service, scenario
+        self.loader = service  # gives each worker its class
         self._monitor = monitor = RunMonitor(scenario, self._crashed)
         self._loop = loop = monitor.loop
         self.run = run = Run(scenario, loop, self)
@@ -97,6 +98,9 @@ class Simulation:
     def stream(self, send: Callable[[dict[str, Chunk]], None]) -> None:
         """Have a long run's older records sent as it goes. The trace then has only the rest."""
         self._send = send
+
+    def observe(self, after_step: Callable[[Context | None], None]) -> None:
+        self._loop.observer = after_step
 
     def _tidy(self) -> None:
         self._server.remove_expired()
@@ -159,7 +163,7 @@ class Simulation:
         process, link, db = self._current[worker], self._links[worker], Db(partial(self._database.run, worker))
         clients = client.connect(link), partial(blocking.connect, link)
         platform = Platform(*clients, db, self._scenario.threads, threads.block, partial(self._accepts, worker))
-        process.worker.service = await start_service(self._service, platform, failed)
+        process.worker.service = await start_service(self.loader, platform, failed)
 
     def _accepts(self, worker: int, free: bool) -> None:
         if not self._monitor.closed:
@@ -244,10 +248,10 @@ class Simulation:
         elif isinstance(incident.fault, faults.RedisErrors):
             self._server.begin_errors(incident.fault.error)
         elif isinstance(incident.fault, faults.Measure):
-            sums: Counter[str] = Counter()
+            sums = Counter(self._server.contents())
             for process in map(self._current.__getitem__, self.run.living):
                 sums.update(memory.measure(process.worker, process.machine, self._loop))
-            self.run.sizes.append(Size(self.run.now, sums.pop(memory.REFERENCES, 0), self._server.size()[0], sums))
+            self.run.sizes.append(Size(self.run.now, sums.pop(memory.REFERENCES, 0), sums["keys in Redis"], sums))
         else:
             for link in self._links_of(incident):
                 link.begin(incident.fault)

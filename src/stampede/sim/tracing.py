@@ -16,14 +16,12 @@ _is_learners = cache(tracebacks.is_learners)
 
 
 def _on_call(frame: FrameType, event: str, value: Any) -> Any:
-    """Reading `f_code` sets off the audit hook, which is slow. So a library's function is told by its globals."""
-    is_learners = _is_learners(frame.f_globals.get("__file__") or "") and _is_learners(frame.f_code.co_filename)
-    return _on_line if is_learners else None
+    return _on_line if _is_learners(frame.f_code.co_filename) else None
 
 
 def _on_line(frame: FrameType, event: str, value: Any) -> Any:
     if event == "line":
-        for listener in _listeners[:]:  # one may leave
+        for listener in _listeners:
             listener(frame)
     return _on_line
 

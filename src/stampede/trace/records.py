@@ -68,7 +68,7 @@ class Size:
     time: float
     references: int  # that the workers' services, modules and tasks hold: at least one for each entry of a table
     redis_keys: int
-    contents: Mapping[str, int] = field(default_factory=dict, repr=False)  # their counts and sizes, by attribute
+    contents: Mapping[str, int] = field(default_factory=dict, repr=False)  # sums by attribute, and of Redis's values
 
 
 @dataclass(slots=True)

@@ -207,8 +207,6 @@ class StaysClosed(Rule[Miss]):
 
     def explain(self, run: History, miss: Miss) -> Violation:
         failed = [query.request for query in self._failures(run, miss)]
-        before = (
-            f"{len(failed)} of the queries before it had failed, one at a time" if failed else "No query had failed"
-        )
+        before = f"{len(failed)} of the latest queries had failed, one at a time" if failed else "No query had failed"
         expected = "With no outage, only a request whose query fails is refused."
         return Violation(expected, f"{run.fate(miss.request)} {before}.", [*failed[-2:], miss.request])

@@ -128,7 +128,7 @@ class TakesOver(Rule[Wait]):
         came = f" It came {run.show(request.arrived - loss.time)} after {loss.words}." * (request.arrived > loss.time)
         return Violation(
             f"Within {run.show(self.within)} of {since}, a request is answered, or a new query for its product begins.",
-            f"{run.fate(request)}{came} No query began in that time.",
+            f"{run.fate(request)}{came} No query began in those {run.show(self.within)}.",
             [*[query.request for query in loss.queries if query.product == request.product][-1:], request],
         )
 
@@ -225,7 +225,7 @@ class Independent(Rule[Request]):
     def explain(self, run: History, request: Request) -> Violation:
         return Violation(
             f"No request waits more than {run.show(self.seconds)} for the loads of other products.",
-            f"{run.fate(request)} For {run.show(self._idle(run, request))} of that, only others were being loaded.",
+            f"{run.fate(request)} For {run.show(self._idle(run, request))} of that, it had no query of its own.",
             [*(query.request for query in self._others(run, request)[:3]), request],
         )
 

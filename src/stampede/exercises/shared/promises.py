@@ -12,6 +12,7 @@ from ...checking.history import HARMFUL, Kinds
 from ...checking.promises import Promise
 from ...checking.rules.answers import NO_EXCEPTION
 from ...checking.rules.selections import BYSTANDERS, LATER
+from ...checking.scale import Ttl
 from ...scenario import Burst, Phase, Poll, Scenario, Silence
 from ...scenario.faults import CallersEdit, Cancel, Change, DatabaseFails, Kill, QueryStarts
 from .traffic import ABSENT, SLOW_QUERY
@@ -134,24 +135,24 @@ def heals(*, may_refuse: bool = False, **shop: Any) -> Promise:
     # The silence outlasts whatever start() has cached.
     later = Example(
         "Product 1 is asked for once, and from {7:s} later on each worker.",
-        Scenario([Silence(40), Burst(1), Silence(7), Poll(0.5, 2)], **shop),
+        Scenario([Silence(Ttl(40)), Burst(1), Silence(7), Poll(0.5, 2)], **shop),
     )
-    lone_request = Scenario([Silence(40), Burst(1)], workers=2, **shop)
-    crowd: list[Phase] = [Silence(40), Burst(30, range(1, 31), worker=0)]
+    lone_request = Scenario([Burst(1)], workers=2, **shop)
+    crowd, hot = Burst(30, range(1, 31), worker=0), Poll(Ttl(1), Ttl(38))
     alone = Example("One request comes for product 1.", lone_request, every_step=True)
     return Promise(
         "heals",
         "With no fault in the last {6:s}, every request is answered.",
         rule=rules.Answered(may_refuse=may_refuse),
         examples=[
-            later.but("The first query fails.", DatabaseFails(at=40, seconds=0.1)),
+            later.but("The first query fails.", DatabaseFails(at=Ttl(40), seconds=0.1)),
             later.but("The first shopper leaves in mid-query.", Cancel(at=QueryStarts(1, delay=0.02, request=0))),
             # The rest show the check where a service's steps are.
             alone,
-            alone.but("Four more come while it is loaded.", phases=[Silence(40), Burst(1), Silence(0.03), Burst(4)]),
-            Example("Thirty ids are asked for at once, on one worker.", alone.scenario.but(phases=crowd)),
+            alone.but("Four more come while it is loaded.", phases=[Burst(1), Silence(0.03), Burst(4)]),
+            Example("Thirty ids are asked for at once, on one worker.", alone.scenario.but(phases=[crowd])),
             Example("An id that does not exist is asked for.", alone.scenario.but(phases=[Burst(1, [ABSENT])])),
-            Example("Product 1 is asked for once {1:per} for {38:s}.", alone.scenario.but(phases=[Poll(1, 38)])),
+            Example("Product 1 is asked for every {1:ttl} for {38:ttl}.", alone.scenario.but(phases=[hot])),
         ],
         hints=[
             "The fault is long over. What did it leave behind, in Redis or in the worker's memory?",

@@ -158,6 +158,18 @@ class ServerState:
         if not self.events.on:
             self.fake.remove_expired_keys()
 
+    def contents(self) -> dict[str, int]:
+        """Sums in which a leak shows, whatever the keys are called."""
+        self.fake.remove_expired_keys()
+        values = [item.value for item in self._db._dict.values()]
+        strings = [value for value in values if isinstance(value, bytes)]
+        return {
+            "keys in Redis": len(values),
+            "scripts in Redis": len(self.fake.script_cache),
+            "counts in Redis": sum(int(text) for text in strings if re.fullmatch(rb"-?\d{1,6}", text)),
+            "members in Redis": sum(len(value) for value in values if not isinstance(value, bytes)),
+        }
+
     def size(self) -> tuple[int, int]:
         """The number of keys, and the bytes in their names and values."""
         self.fake.remove_expired_keys()
