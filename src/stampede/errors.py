@@ -1,6 +1,7 @@
 """The exceptions that a learner raises, catches or reads."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -27,6 +28,11 @@ class ScenarioError(StampedeError):
 
 class ServiceError(StampedeError):
     """The learner's class cannot be played, or brought the run to a halt."""
+
+    # What the simulator knows of a run that it halted.
+    steps: float = math.inf  # of its loop
+    switches: Sequence[str] = ()  # the lines before which threads gave way
+    races: Sequence[str] = ()  # in words
 
 
 class Unplayable(ServiceError):

@@ -2,18 +2,20 @@
 
 import asyncio
 import re
+from contextlib import suppress
 
 import pytest
 from answers import breaker, load_shedding, shared_limit, singleflight, two_level
 from answers.cache_aside import Plain
 
-from stampede import Burst, Scenario, Silence, Traffic, check, exercises, simulate
+from stampede import Burst, DatabaseError, Scenario, Silence, Traffic, check, exercises, simulate
 from stampede.checking import wording
 from stampede.checking.checker import examine
+from stampede.checking.stories import tell
 from stampede.checking.verdicts import Verdict
-from stampede.scenario.faults import Cancel, CommandRuns
+from stampede.scenario.faults import Ask, Cancel, CommandRuns, DatabaseFails, QueryEnds, Restart, SlowDatabase
 from stampede.service.packing import pack
-from stampede.trace.digest import MOST_STEPS
+from stampede.trace.digest import MOST_STEPS, _cut
 
 
 def told(verdict):
@@ -71,6 +73,76 @@ def test_a_fault_long_before_the_failure_is_not_lost_among_other_traffic():
         r"request 0 leaves.*renew keeps lock:1 .* \(\d\d more like it.*request 0 has it.*times out", steps, re.S
     )
     assert "renewer.cancel()" in parting.partition("Without it")[2]
+
+
+def last_request(cls, phases, **settings):
+    trace = simulate(cls, Scenario(phases, workers=1, **settings), quiet=True)
+    return told(Verdict(None, "failed", trace=trace, requests=trace.requests[-1:]))
+
+
+class Locks(Plain):
+    async def get(self, product_id):
+        while not await self.redis.set("lock", product_id, nx=True, ex=1):
+            await asyncio.sleep(0.3 * product_id)
+        return await self.db.fetch(product_id)
+
+
+def test_steps_that_name_different_holders_are_not_folded():
+    steps, _ = last_request(Locks, [Burst(1), Silence(0.01), Burst(1), Burst(1, [3])])
+    for holder in (0, 1):
+        assert f"Request 2 tries to take lock, but request {holder} has it" in steps
+        assert f"which request {holder} set, runs out" in steps
+
+
+def test_each_side_of_a_parting_has_its_own_time():
+    _, parting = last_request(Plain, [Burst(1)], faults=[SlowDatabase(20, at=0)], timeout=2)
+    assert "With the fault, at 2.000 s" in parting and "Without it, at 0.05" in parting
+
+
+class GivesUp(Plain):
+    async def start(self):
+        self.warming = asyncio.create_task(self.warm())
+
+    async def warm(self):
+        with suppress(DatabaseError):
+            for product_id in (2, 3):
+                await self.db.fetch(product_id)
+
+    async def get(self, product_id):
+        if not self.warming.done():
+            await asyncio.wait([self.warming])
+        self.other = asyncio.create_task(self.count())
+        return None
+
+    async def count(self):
+        await self.redis.eval("redis.call('SET', KEYS[1], 1, 'EX', 5)", 1, "a")
+        await self.redis.eval("redis.call('SET', KEYS[1], 1)", 1, "a")
+        await self.redis.eval("return 1", 2, "a", "b")
+
+
+def test_a_long_wait_and_a_task_that_gives_up_show_their_own_lines():
+    steps, _ = last_request(GivesUp, [Burst(1), Silence(1)], faults=[DatabaseFails(product=2)])
+    assert re.search(r"stops to wait.*\n.*if not self.warming.done", steps)
+    assert re.search(r"warm is done.\n(    .*\n)*.*with suppress", steps)
+    assert re.search(r"Request 0 returns.*\n(    in get.*\n)*.*return None", steps)
+    assert "removes the TTL of a" in steps and "changes none of its keys" in steps
+
+
+def test_a_restart_is_not_said_to_run_definitions():
+    steps, parting = last_request(GivesUp, [Silence(1), Burst(1)], faults=[Restart(at=0.99, worker=0)])
+    assert "in warm" in parting and not re.search("def |__init__", steps + parting)
+
+
+def test_a_long_value_is_cut_between_its_items():
+    items = ", ".join(f"member{n}: 1800001007.000{n}" for n in range(6))
+    assert _cut(f"{{{items}}}", 60) == "{member0: 1800001007.0000, …, member5: 1800001007.0005}"
+    assert _cut(f"{{{items}, … (1 more)}}", 60) == "{member0: 1800001007.0000, …}"
+
+
+def test_a_halted_run_tells_when_its_faults_were_due():
+    story = tell(Scenario([Burst(1)], faults=[Ask(1, at=QueryEnds(3)), Restart(at=2, worker=0)]), None)
+    assert "One more request is due for product 1 at the end of query number 3." in story
+    assert 'At 2 s the fault "worker restarted" is due.' in story
 
 
 def test_a_very_long_run_is_told_from_its_records(monkeypatch):

@@ -79,9 +79,23 @@ def test_the_seed_picks_the_lines_and_a_lock_protects_them():
 
 
 def test_a_race_is_told_by_its_lines():
-    (told,) = narration.races(simulate(Counts, Scenario([Burst(2)], workers=1, switches=[WRITE])))
+    trace = simulate(Counts, Scenario([Burst(2)], workers=1, switches=[WRITE]))
+    (told,) = narration.races(trace._races, trace.scenario)
     lines = [line.partition(".py: ")[2] for line in told.splitlines()]
     assert lines == ["", "count = self.count", WRITE, "", WRITE] and "request 0" in told and "request 1" in told
+
+
+def test_a_deadlock_carries_its_race():
+    class WaitsForTwo(Counts):
+        def get(self, product_id):
+            self.add()
+            time.sleep(1)
+            if self.count < 2:
+                threading.Event().wait()
+
+    with pytest.raises(StampedeError, match="Deadlock") as halt:
+        simulate(WaitsForTwo, Scenario([Burst(2)], workers=1, switches=[WRITE]))
+    assert halt.value.switches == [WRITE] and "count = self.count" in halt.value.races[0]
 
 
 def test_a_check_shrinks_a_race_to_its_switch_and_names_the_lines():

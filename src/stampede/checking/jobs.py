@@ -178,7 +178,9 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
     def attempt(candidate: Scenario) -> tuple[bool, int]:
         run = _play(service, candidate, promise.scale)
         if isinstance(run, ServiceError):
-            return halted == str(run), BUDGET // 12  # a halt may have taken a million steps
+            return halted == str(run), int(
+                min(BUDGET // 12, _RUN_WORK + run.steps)
+            )  # a halt may have taken a million steps
         work = _RUN_WORK + len(run.requests) + len(run.trace.commands) + len(run.trace.setup.commands)
         return not halted and any(rule.is_broken_by(run, promise.name) for rule in promise.rules), work
 
@@ -186,7 +188,7 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         halted = "" if isinstance(first := _play(service, failure.scenario, promise.scale), History) else str(first)
         lists = not isinstance(first, History) or bool(first.listings or first.trace.setup.listings)
-        switches = list(first.real._races) if isinstance(first, History) else []
+        switches = list(first.real._races if isinstance(first, History) else first.switches)
         scenario = failure.scenario.but(shuffle=False, switches=switches) if switches else failure.scenario
         scenario = shrink(
             scenario, attempt, fixed=[*failure.batch.fixed, *["products"] * lists], episodes=failure.batch.episodes
@@ -223,7 +225,7 @@ def _failure(
 def stopped(promise: Promise, error: ServiceError, story: str, seed: int) -> Verdict:
     if isinstance(error, Unwritten):
         return Verdict(promise, "not attempted", f"This part is still to be written:{error.where}")
-    message = f"Scenario: {story}\n" * bool(story) + f"Happened: {error}"
+    message = f"Scenario: {story}\n" * bool(story) + "\n".join([f"Happened: {error}", *error.races])
     return Verdict(promise, "failed", message, seed, stalled=isinstance(error, Stalled), halt=str(error))
 
 
@@ -235,7 +237,7 @@ def _broken(promise: Promise, violation: Violation, run: History, story: str, se
     to_the_point = any(request.detail == _FAILED_QUERY for request in drawn[-1:])
     problems = [p.text for p in trace.problems if p.kind != "wrong" and (p.cause != "database" or to_the_point)]
     lines = [f"Scenario: {story}", f"Expected: {violation.expected}", f"Happened: {violation.happened}", *problems]
-    lines += narration.races(trace)
+    lines += narration.races(trace._races, trace.scenario)
     symptoms: frozenset[str] = frozenset()
     if drawn and (outcome := drawn[-1].outcome) in ("failed", "wrong") and not to_the_point:
         symptoms = frozenset(request.detail for request in requests if request.outcome == outcome) - {_FAILED_QUERY}

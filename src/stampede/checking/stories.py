@@ -57,20 +57,34 @@ def _whose(event: Any) -> str:
     return "the" if event.worker is None else f"worker {event.worker}'s"
 
 
-def command_at(trace: Trace, event: Any) -> str:
-    own = (c for c in trace.commands if event.request in (None, c.request) and event.worker in (None, c.worker))
+def command_at(trace: Trace | None, event: Any) -> str:
+    commands = trace.commands if trace else ()
+    own = (c for c in commands if event.request in (None, c.request) and event.worker in (None, c.worker))
     ran = sorted((c for c in own if c.ran is not None and c.ran >= event.since), key=lambda command: command.ran or 0)
     return f"{_whose(event)} command number {event.n}" + "".join(f" ({c.name})" for c in ran[event.n - 1 : event.n])
 
 
-def moment(trace: Trace, event: Any) -> str:
+def moment(trace: Trace | None, event: Any) -> str:
+    """With no `trace`, no time is told beside it, so a query needs its number."""
     if isinstance(event, faults.CommandRuns):
         return f"{'in the wait' if event.delay > 0.002 else 'just'} after {command_at(trace, event)}"
     if isinstance(event, faults.ChangeReturns):
         return "when on_change has returned"
+    query = f"{_whose(event)} query" if trace else f"{_whose(event)} query number {event.n}".removeprefix("the ")
     if isinstance(event, faults.QueryStarts):
-        return f"{'during' if event.delay else 'at the start of'} {_whose(event)} query"
-    return f"{'just after' if event.delay else 'at the end of'} {_whose(event)} query"
+        return f"{'during' if event.delay else 'at the start of'} {query}"
+    return f"{'just after' if event.delay else 'at the end of'} {query}"
+
+
+def _planned(fault: faults.Fault, scenario: Scenario) -> tuple[float, str]:
+    """One that waits for an event is told last."""
+    what = f'the fault "{fault.label}" is due'
+    if isinstance(fault, faults.Ask):
+        what = f"one more request is due for product {fault.product}"
+    if not isinstance(fault.at, faults.Event):
+        return fault.at or 0, f"At {_seconds(fault.at or 0)} {what}."
+    since = f", counting from {_seconds(fault.at.since)}" * bool(fault.at.since)
+    return scenario.seconds, f"{what[0].upper()}{what[1:]} {moment(None, fault.at)}{since}."
 
 
 def _lasting(trace: Trace, incident: Incident) -> str:
@@ -82,7 +96,7 @@ def _lasting(trace: Trace, incident: Incident) -> str:
 
 
 def tell(scenario: Scenario, trace: Trace | None) -> str:
-    """With no `trace`, since the run was halted, the faults are only named."""
+    """With no `trace`, since the run was halted, the faults are told as they were planned."""
     steps = [(time, f"At {_seconds(time)} {what}.") for time, what in _traffic(scenario)]
     if trace:
         extra = Counter((r.arrived, r.product) for r in trace.requests) - Counter(a[:2] for a in scenario.arrivals())
@@ -93,7 +107,7 @@ def tell(scenario: Scenario, trace: Trace | None) -> str:
             what = fault_clause(incident, scenario, every_incident(trace)) + _lasting(trace, incident)
             steps.append((incident.start, f"At {_seconds(time)}{when} {what}."))
     else:
-        steps += [(scenario.seconds, f"There is also this fault: {fault.label}.") for fault in scenario.faults]
+        steps += [_planned(fault, scenario) for fault in scenario.faults]
     counts = Counter(sentence for _, sentence in sorted(steps, key=lambda step: step[0]))
     sentences = [sentence if n == 1 else f"{sentence[:-1]}, {n} times over." for sentence, n in counts.items()]
     if len(sentences) > MOST_SENTENCES:

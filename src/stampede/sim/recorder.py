@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from types import FrameType
@@ -46,6 +46,7 @@ class _Task:
     awaited: "_Sent | None" = None  # its latest command, until it runs again
     waited: Step | None = None  # its latest wait for anything else
     interrupted: Step | None = None  # until its thread goes on
+    ran: dict[Line, None] = field(default_factory=dict)  # the latest last
 
     @property
     def who(self) -> str:
@@ -147,13 +148,15 @@ class Recorder:
         reply: str = "",
         at: float | None = None,
         line: Line | None = None,
+        by: _Task | None = None,
     ) -> Step:
         time, (keys, more_keys) = self._now if at is None else at, self._keys.shown()
         tasks = chain(islice(self._tasks.values(), MOST_TASKS), islice(reversed(self._tasks.values()), MOST_TASKS))
         positions = tuple(dict.fromkeys(task.position for task in tasks if task.position.lines))
         rows = tuple(map(self._row, self._selection.products))
         held = tuple(dict.fromkeys(incident.label for incident in self._incidents))
-        step = Step(time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held, line)
+        ran = tuple(by.ran) if by else ()
+        step = Step(time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held, line, ran)
         self._after_focus += time > self._selection.focus
         if self._after_focus <= MOST_STEPS / 2:
             self._steps.append(step)
@@ -224,7 +227,9 @@ class Recorder:
             kind, told = narration.kind_of(command), narration.runs(who, timed, names, known, holder)
             sent.reply = display.reply(reply)
         if sent.task:
-            self._add(kind, sent.task.lane, told, display.command(sent.fields), sent.reply, line=sent.line)
+            self._add(
+                kind, sent.task.lane, told, display.command(sent.fields), sent.reply, line=sent.line, by=sent.task
+            )
         else:
             self._add(
                 "meanwhile", "", f"Meanwhile, {told[0].lower()}{told[1:]}", display.command(sent.fields), sent.reply
@@ -261,6 +266,8 @@ class Recorder:
         moved = task is not None and self._move(ran, task)
         asked = self._queries_seen < len(self._run.queries)
         self._note_arrivals()
+        if self._selection.for_digest:
+            self._note_lines(context, task)
         self._note_marks()
         self._note_faults(only_changes=True)  # a change at the start of a query comes before the query reads its row
         self._note_queries(task)
@@ -269,11 +276,9 @@ class Recorder:
                 told = narration.is_interrupted(task.who, line.code)
                 task.interrupted = self._add("switch", task.lane, told, line=line)
             elif moved and not (asked or self._just_sent):
-                task.waited = self._add("wait", task.lane, narration.waits(task.who, line.code), line=line)
+                task.waited = self._add("wait", task.lane, narration.waits(task.who, line.code), line=line, by=task)
         self._note_commands()
         self._note_faults()
-        if self._selection.for_digest:
-            self._note_lines(context)
         self._note_endings()
         if task and ran.done():
             self._finish(ran, task)
@@ -286,13 +291,16 @@ class Recorder:
         news = self._queries or self._just_run or self._incidents_seen < len(self._run.scheduler.incidents)
         return not (request is None or request in self._followed or news)
 
-    def _note_lines(self, context: Context | None) -> None:
+    def _note_lines(self, context: Context | None, task: _Task | None) -> None:
         """Lines count when their step ends, so those of the run's teardown never do. Listening to them is slow."""
         early = self._now <= self._selection.lines_until
         for request, place in self._just_run:
             if context and MACHINE in context and (early or request in self._open):
                 self._last_run.pop(key := (lane_of(request, context[MACHINE].worker), place), None)
                 self._last_run[key] = self._now
+            if task:
+                for line in self._sources.lines([place]):
+                    task.ran[line] = task.ran.pop(line, None)
         self._just_run.clear()
         if self._listens != (wanted := early or bool(self._open)):
             self._listens = wanted
@@ -381,7 +389,9 @@ class Recorder:
             kind, told = narration.ends(request := self._run.requests[number])
             if request.version and any(isinstance(i.fault, faults.CallersEdit) for i in self._incidents):
                 told += " Its caller sets the price in that dict to 0."
-            self._add(kind, lane_of(number, request.worker), told)
+            lane = lane_of(number, request.worker)
+            own = (task for task in self._tasks.values() if task.lane == lane and not task.background)
+            self._add(kind, lane, told, by=next(own, None))
 
     def _finish(self, running: asyncio.Task[Any], task: _Task) -> None:
         """`running.exception()` would mark the exception as seen, and so change the run's problems."""
@@ -392,6 +402,7 @@ class Recorder:
                 task.lane,
                 narration.task_ends(task.who, running.cancelled(), error),
                 line=task.line if error else None,
+                by=task,
             )
         del self._tasks[running]
 
@@ -414,7 +425,7 @@ class Recorder:
                 read.append(self._version(query.product))
                 rivals = (q for q in self._run.queries if q.product == query.product and q.ended > self._loop.now)
                 told = narration.query_starts(who, query, sum(q is not query for q in rivals))
-                self._add("query", lane, told, line=line)
+                self._add("query", lane, told, line=line, by=task if task and task.lane == lane else None)
             if query.ended <= self._loop.now:
                 self._queries = [other for other in self._queries if other is not followed]
                 versions = (read[0], self._version(query.product)) if read else None

@@ -24,7 +24,7 @@ from ..scenario.shoppers import Arrival
 from ..service import annotations, tracebacks
 from ..service.db import Db, Row
 from ..service.interface import START_LIMIT, Service
-from ..trace import Incident, Mark, Request, Size, Trace
+from ..trace import Incident, Mark, Request, Size, Trace, narration
 from ..trace.problems import Example, Kind
 from ..trace.table import Chunk
 from . import memory, threads
@@ -134,8 +134,10 @@ class Simulation:
                 ).opened()
             )
             self._tear_down()
-        if monitor.error:
-            raise monitor.error
+        if halt := monitor.error:
+            races = self.preemption.races
+            halt.steps, halt.switches, halt.races = self._loop.steps, [*races], narration.races(races, self._scenario)
+            raise halt
         assert trace
         return trace
 

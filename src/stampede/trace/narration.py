@@ -6,9 +6,8 @@ from itertools import islice, takewhile
 
 from ..scenario import Scenario, faults
 from .problems import plural
-from .records import Command, Incident, Query, Request
+from .records import Command, Incident, Query, Race, Request
 from .steps import Entry, lane_of
-from .trace import Trace
 
 _READS = {"GET", "MGET", "GETEX", "HGET", "HMGET", "HGETALL", "EXISTS", "SISMEMBER"}
 _WRITES = {"SET", "SET XX", "SETEX", "PSETEX", "MSET", "HSET", "SETBIT", "SADD", "BITFIELD", "BITOP"}
@@ -97,8 +96,9 @@ def runs(who: str, command: Command, keys: Sequence[str], changes: Changes | Non
         case "lock busy":
             told = f"tries to take {key}, but {f'{holder} has it' if holder else 'it is taken'}"
         case _ if command.name in SCRIPTS:
-            unchanged = f", which leaves {key} as it is" if key and changes is not None else ""
-            told = f"runs a script{f', which {effect}' if effect else unchanged}"
+            if not effect and keys and changes is not None:
+                effect = "changes none of its keys" if keys[1:] else f"leaves {key} as it is"
+            told = f"runs a script{f', which {effect}' * bool(effect)}"
         case _ if command.name == "EXEC":
             told = f"runs its transaction{f', which {effect}' * bool(effect)}"
             told = told if command.found or effect else "ends its transaction, which has no result"
@@ -121,7 +121,7 @@ def _effect(key: str, before: Entry | None, after: Entry | None, command: Comman
         return f"deletes {key}{f', which {other} had set' * bool(other)}"
     lasting = "with no TTL" if after.expires == math.inf else f"for {duration(after.expires - (command.ran or 0))}"
     if before and before.value == after.value and not command.name.startswith(("SET", "PSET")):
-        return f"keeps {key} {lasting}"
+        return f"removes the TTL of {key}" if before.expires < after.expires == math.inf else f"keeps {key} {lasting}"
     if before and before.expires == after.expires and command.name != "SET":
         return f"changes {key}"
     return f"stores {key} {lasting}{f', over what {other} had stored' * bool(other)}"
@@ -160,9 +160,9 @@ def goes_on(who: str, code: str) -> str:
     return _sentence(f"{who} gets its turn again, and runs `{code}`")
 
 
-def races(trace: Trace) -> list[str]:
+def races(seen: Mapping[str, Race | None], scenario: Scenario) -> list[str]:
     """For a failure's message: what happened at the lines that its scenario names as `switches`."""
-    found = filter(None, (trace._races.get(line.strip()) for line in trace.scenario.switches or ()))
+    found = filter(None, (seen.get(line.strip()) for line in scenario.switches or ()))
     return [
         f"Race:     A thread of {race.lane} was interrupted "
         + (f"between these lines:\n  in {race.after}" if race.after else "at this line:")

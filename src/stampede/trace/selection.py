@@ -61,6 +61,7 @@ class Failure:
         if culprit and (culprit.outcome in ("wrong", "timed out") or culprit.stale):
             culprit = next(r for r in suspects if (r.outcome, bool(r.stale)) == (culprit.outcome, bool(culprit.stale)))
         self._suspects, self.culprit = suspects, culprit
+        self.lane = lane_of(culprit.number, culprit.worker) if culprit else None
         self.time, self.extra_query = culprit.ended if culprit else setup.start, False
         if culprit and culprit.outcome == "ok" and not culprit.stale:
             loads = [q for q in self.trace.queries if q.product == culprit.product and q.started is not None]
@@ -121,9 +122,8 @@ class Failure:
         if not self.culprit:
             running = list(accumulate({"query": 1, "query ends": -1}.get(step.kind, 0) for step in steps))
             return running.index(max(running)) if any(running) else len(steps) - 1
-        lane, kinds = lane_of(self.culprit.number, self.culprit.worker), {"end", "bad end"}
-        kinds = {"query"} if self.extra_query else kinds
-        own = [n for n, step in enumerate(steps) if step.kind in kinds and step.owner == lane]
+        kinds = {"query"} if self.extra_query else {"end", "bad end"}
+        own = [n for n, step in enumerate(steps) if step.kind in kinds and step.owner == self.lane]
         return own[-1] if own else len(steps) - 1
 
     @property

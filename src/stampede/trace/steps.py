@@ -59,6 +59,7 @@ class Step:
     rows: tuple[str, ...] = ()  # the database's rows of the products that these requests ask for
     faults: tuple[str, ...] = ()  # those in force
     line: Line | None = None  # the learner's innermost one, of the task that took this step
+    ran: tuple[Line, ...] = ()  # for a digest, the lines that this task has run so far, the latest last
 
     @property
     def owner(self) -> str:
