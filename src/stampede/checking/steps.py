@@ -59,12 +59,21 @@ def steps(trace: Trace) -> list[Step]:
     requests = {request.number: request for request in (*trace.setup.requests, *trace.requests)}
     loaders, product = {query.request for query in trace.queries}, trace.scenario.ids[0]
     counts: Counter[object] = Counter()
+    failed: dict[int, bool] = {}  # whether each worker's latest query did
+    recovering: dict[int | None, bool] = {}  # whether a request loads after a failed query, as a breaker's probe does
     lanes: dict[object, list[Step]] = defaultdict(list)
     for kind, time, began, worker, request, detail, event in sorted(_recorded(trace), key=lambda record: record[1]):
         counts[event, worker, None] += 1
         counts[event, worker, request] += request is not None
         lane, product = lanes[worker, request], product if request is None else requests[request].product
-        signature, n = (detail, request is None, request in loaders), counts[event, worker, request]
+        if request not in recovering:
+            recovering[request] = request in loaders and failed.get(worker, False)
+        signature, n = (
+            (detail, request is None, request in loaders, recovering[request]),
+            counts[event, worker, request],
+        )
+        if event is QueryEnds:
+            failed[worker] = bool(detail)
         since = lane[-1].time if lane else began
         step = Step(kind, time, began, since, worker, request, product, signature, event, n)
         if lane and kind != "arrival":
