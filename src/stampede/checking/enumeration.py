@@ -24,8 +24,8 @@ LATECOMERS = 8  # the requests that still come after a step, within a second of 
 REPEATS = 20  # of a fault whose harm adds up
 MOST_REPEATED = 800  # requests in all those repeats
 QUIET = 20  # seconds between an example and the lone request that follows it
-# Seconds of the course's TTL, by which a product has expired, even if its load was held up, and so has a cached None.
-EXPIRED, EXPIRED_LATE, NONE_EXPIRED = 40, 50, 310
+# Seconds of the course's TTL, by which a product has expired, even if its load was held up, and so has anything else.
+EXPIRED, EXPIRED_LATE, ALL_EXPIRED = 40, 50, 310
 
 
 class Workload(NamedTuple):
@@ -113,20 +113,19 @@ def _differences(usual: Size, other: Size) -> list[Leftover]:
 
 
 def _examined(shop: Scenario, target: Target) -> Scenario:
-    """The step's product is asked for again, changes unannounced, and is asked for when it must have expired."""
+    """The shop is measured. The step's product is then asked for, changes unannounced, and is asked for much later."""
     product, workload = target.step.product, target.workload
     changes = [fault for fault in shop.faults if isinstance(fault, Change) and fault.product == product]
     exists = product in shop.ids and not any(change.delete for change in changes)
     one = Burst(1, [product], worker=target.step.worker)
-    wait = Silence(workload.scale.ttls(EXPIRED_LATE if exists else NONE_EXPIRED))
+    wait = Silence(workload.scale.ttls(EXPIRED_LATE if exists else ALL_EXPIRED))
     change = Change(product, at=round(shop.seconds + 1, 4), notify=False)
     may_change = exists or SILENT_CHANGES in workload.kinds
-    return _measured(shop.but(phases=[*shop.phases, one, wait, one], faults=[*shop.faults, *[change] * may_change]))
+    return shop.but(phases=[*shop.phases, one, wait, one], faults=[*_measured(shop).faults, *[change] * may_change])
 
 
 def _measured(shop: Scenario) -> Scenario:
-    phases = [*shop.phases, Silence(1 + shop.query_time)]
-    return shop.but(phases=phases, faults=[*shop.faults, Measure(at=round(shop.seconds + phases[-1].seconds, 4))])
+    return shop.but(faults=[*shop.faults, Measure(at=round(shop.seconds - 0.1, 4))])
 
 
 def harmful(leftovers: Mapping[Leftover, Scenario], scale: Scale) -> list[tuple[Scenario, set[Leftover]]]:
@@ -144,9 +143,9 @@ def adds_up(shop: Scenario, leftovers: set[Leftover]) -> Generator[Scenario, Tra
 
 
 def prelude(once: Sequence[Scenario], growing: Sequence[Scenario], workload: Workload) -> list[Scenario]:
-    """The harmful episodes on new workers, and again when each has been used. Those that add up are then repeated."""
-    idle = workload._replace(scenario=workload.scenario.but(phases=[], faults=[]))
-    episodes = [*once, _with_lull(idle)] if once else []
+    """The harmful episodes on new workers, and again much later on used ones. Those that add up are then repeated."""
+    idle = workload.scenario.but(phases=[Silence(workload.scale.ttls(ALL_EXPIRED))], faults=[])
+    episodes = [*once, _with_lull(workload._replace(scenario=idle))] if once else []
     for shop in once:
         requests = round(1 + sum(phase.requests for phase in shop.phases))
         episodes += [shop] * (min(REPEATS, max(2, MOST_REPEATED // requests)) if shop in growing else 1)

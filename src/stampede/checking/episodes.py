@@ -2,13 +2,14 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any
 
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Warm
-from ..scenario.faults import Ask, Cancel, Event, Lasting
+from ..scenario.faults import Ask, Event, Lasting
 from .excuses import RECOVERY
 from .kinds import HUNG
 
@@ -16,7 +17,7 @@ from .kinds import HUNG
 def episode(shop: Scenario, most_requests: int) -> Scenario:
     """The scenario's beginning, with no warm-up that rules would leave out, and with its products named by id."""
     phases = [_plain(phase, shop) for phase in shop.phases]
-    faults = [_moved(fault, 0, 0, shop.workers, shop.opening) for fault in shop.faults]
+    faults = [_moved(fault, 0, 0, shop.opening) for fault in shop.faults]
     whole = shop.but(phases=phases, faults=faults, products=shop.products or len(shop.ids))
     beyond = next(islice(whole.arrivals(), most_requests, None), None)
     end = max([whole.seconds, *(fault.at for fault in faults if isinstance(fault.at, int | float))])
@@ -62,30 +63,32 @@ def calmed(shop: Scenario) -> Scenario:
 
 def joined(episodes: Sequence[Scenario], shop: Scenario) -> Scenario:
     """The episodes after one another, with the workers, the database and the catalogue of `shop`."""
-    phases = [_moved(phase, 0, 0, shop.workers) for each in episodes for phase in each.phases]
+    fold = partial(rebuilt, worker=lambda worker: worker % shop.workers)
+    phases = [fold(phase) for each in episodes for phase in each.phases]
     whole = shop.but(phases=phases, faults=[])
     arrivals, faults, asks = [time for time, _, _ in whole.arrivals()], [], 0
     for start, each in zip(accumulate((each.seconds for each in episodes), initial=0.0), episodes, strict=False):
         earlier = bisect_left(arrivals, start - 1e-6) + asks
-        faults += [_moved(fault, start, earlier, shop.workers) for fault in each.faults]
+        faults += [fold(_moved(fault, start, earlier)) for fault in each.faults]
         asks += sum(isinstance(fault, Ask) for fault in each.faults)
     steps = shop.max_steps * math.ceil(0.1 + whole.seconds / 1_000)  # a service may poll all the while
     return whole.but(faults=faults, max_steps=steps)
 
 
-def _moved(part: Any, seconds: float, requests: int, workers: int, opening: float = 0) -> Any:
-    """A phase, a fault or an event, so many seconds and requests later. Events were counted from `opening`."""
-    changes: dict[str, Any] = {}
-    for name in ("at", "until"):
-        if isinstance(when := getattr(part, name, None), Event):
-            changes[name] = _moved(when, seconds, requests, workers, opening)
-        elif when is not None or name == "at" and isinstance(part, Lasting) and seconds:
-            lead = 1e-6 if seconds and not when else 0  # what opened an episode stays ahead of its first request
-            changes[name] = round((when or 0) + seconds - lead, 6)
-    if isinstance(part, Event | Cancel) and part.request is not None:
-        changes["request"] = part.request + requests
-    elif isinstance(part, Event):
-        changes["since"] = round(max(part.since, opening) + seconds, 6)
-    if getattr(part, "worker", None) is not None:
-        changes["worker"] = part.worker % workers
-    return replace(part, **changes)
+def rebuilt(part: Any, **changes: Callable[[Any], Any]) -> Any:
+    """A phase or a fault, and its events too, with each of the fields that it has passed through a function."""
+    given = {name: value for name in ("at", "until", *changes) if (value := getattr(part, name, None)) is not None}
+    events = {name: rebuilt(value, **changes) for name, value in given.items() if isinstance(value, Event)}
+    changed = {name: changes[name](given[name]) for name in changes.keys() & given.keys() - events.keys()}
+    return replace(part, **events, **changed)
+
+
+def _moved(fault: Any, seconds: float, requests: int, opening: float = 0) -> Any:
+    """So many seconds and requests later. Its events were counted from `opening`."""
+
+    def later(time: float) -> float:
+        """What opened an episode stays ahead of its first request."""
+        return round(time + seconds - (1e-6 if seconds and not time else 0), 6)
+
+    fault = rebuilt(replace(fault, at=0) if fault.at is None and seconds else fault, request=lambda n: n + requests)
+    return rebuilt(fault, at=later, until=later, since=lambda time: later(max(time, opening)))

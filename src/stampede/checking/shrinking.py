@@ -11,7 +11,7 @@ from ..errors import ScenarioError
 from ..scenario import Scenario
 from ..scenario.faults import Cancel, CommandRuns, Event, Fault, Kill, Lasting, QueryEnds, QueryStarts, Restart
 from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
-from .episodes import joined
+from .episodes import joined, rebuilt
 
 BUDGET = 120_000  # of work, which is a count so that any machine gets the same result
 MOST_SINGLES = 150  # requests that are worth taking apart
@@ -180,12 +180,7 @@ def _fewer_workers(scenario: Scenario) -> Candidates:
 
 
 def _renumbered(scenario: Scenario, workers: int, new: Sequence[int]) -> Scenario:
-    def moved(part: Any) -> Any:
-        changes = {name: moved(at) for name in ("at", "until") if isinstance(at := getattr(part, name, None), Event)}
-        if getattr(part, "worker", None) is not None:
-            changes["worker"] = new[part.worker]
-        return replace(part, **changes)
-
+    moved = partial(rebuilt, worker=lambda worker: new[worker])
     return scenario.but(
         phases=list(map(moved, scenario.phases)), faults=list(map(moved, scenario.faults)), workers=workers
     )
@@ -216,6 +211,8 @@ def _requests(scenario: Scenario) -> float:
 
 def _plainer_faults(fault: Fault) -> Iterator[Fault]:
     if isinstance(at := fault.at, Event):
+        if at.since:
+            yield replace(fault, at=replace(at, since=0.0))
         if at.delay:
             yield replace(fault, at=replace(at, delay=0.0))
         for n in range(1, min(at.n, 4)):  # lets the commands before it go
@@ -251,17 +248,10 @@ def _shortened(scenario: Scenario, place: int, seconds: float) -> Scenario:
     start = sum(phase.seconds for phase in scenario.phases[:place])
     cut = scenario.phases[place].seconds - seconds
 
-    def moved(time: Any) -> Any:
-        if isinstance(time, Event):
-            return replace(time, since=moved(time.since))
-        if time is None or time <= start:
-            return time
-        return round(max(time - cut, min(time, start + seconds / 2)), 4)
+    def moved(time: float) -> float:
+        return time if time <= start else round(max(time - cut, min(time, start + seconds / 2)), 4)
 
-    faults = [
-        replace(f, **{name: moved(getattr(f, name)) for name in ("at", "until") if hasattr(f, name)})
-        for f in scenario.faults
-    ]
+    faults = [rebuilt(fault, at=moved, until=moved, since=moved) for fault in scenario.faults]
     phases = [*scenario.phases[:place], Silence(seconds), *scenario.phases[place + 1 :]]
     return scenario.but(phases=_merged(phases), faults=faults)
 
@@ -291,15 +281,7 @@ def _with_phases(scenario: Scenario, phases: Sequence[Phase]) -> Scenario:
         equal = [n for n, arrival in enumerate(new) if arrival == best]
         return equal[min(rank, len(equal) - 1)]
 
-    def retargeted(part: Any) -> Any:
-        changes = {
-            name: retargeted(at) for name in ("at", "until") if isinstance(at := getattr(part, name, None), Event)
-        }
-        if isinstance(part, Event | Cancel) and part.request is not None:
-            changes["request"] = nearest(part.request)
-        return replace(part, **changes)
-
-    return changed.but(faults=list(map(retargeted, scenario.faults)))
+    return changed.but(faults=[rebuilt(fault, request=nearest) for fault in scenario.faults])
 
 
 def _as_singles(scenario: Scenario) -> Scenario:

@@ -165,6 +165,7 @@ class ServerState:
         strings = [value for value in values if isinstance(value, bytes)]
         return {
             "keys in Redis": len(values),
+            "keys with no TTL in Redis": sum(item.expireat is None for item in self._db._dict.values()),
             "scripts in Redis": len(self.fake.script_cache),
             "counts in Redis": sum(int(text) for text in strings if re.fullmatch(rb"-?\d{1,6}", text)),
             "members in Redis": sum(len(value) for value in values if not isinstance(value, bytes)),
