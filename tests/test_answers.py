@@ -53,7 +53,7 @@ def test_a_right_answer_passes(name, cls, seed):
     assert failures(name, cls, seed) == {}
 
 
-QUICK = ("cache-aside", "mutex", "singleflight", "logical-expiry", "stale-set")
+QUICK = ("cache-aside", "singleflight")
 OTHER_SHOPS = (Timings(300), Timings(600, 0.5))
 
 

@@ -10,6 +10,8 @@ def test_the_counter_that_sets_its_ttl_once_lets_too_many_in():
     (task,) = [cell.source for cell in cells if cell.defines("Counted")]
     names = {"__name__": "__main__"}
     exec("\n".join(answer_cells("renewed-lease")[0]), names)
-    for source, kept in ((task, True), (task.replace('expire("busy", 3)', 'expire("busy", 3, nx=True)'), False)):
+    for source, plainly in ((task, False), (task.replace('expire("busy", 3)', 'expire("busy", 3, nx=True)'), True)):
         exec(source, names)
-        assert check("shared-limit", names["Counted"], only="at-most", runs=0).passed == kept
+        (verdict,) = check("shared-limit", names["Counted"], only="at-most").verdicts
+        assert verdict.status == "failed"
+        assert [fault.label for fault in verdict.scenario.faults] == ([] if plainly else ["worker paused"])

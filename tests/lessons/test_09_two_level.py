@@ -80,7 +80,7 @@ def test_the_player_shows_the_stale_set_and_the_lease_that_stops_it(lesson):
     (stale,) = [step for step in watch(lesson.overwritten, range(5)).steps if "over what request 1" in step.sentence]
     assert '"version": 1' in stale.keys["product:1"].value and "version 2" in stale.rows[0]
     told = " ".join(step.sentence for step in watch(lesson.leased, range(5)).steps)
-    assert "deletes lease:1, which request 0 had set" in told and "Request 0 runs a script, which leaves" in told
+    assert "deletes lease:1, which request 0 had set" in told and "Request 0 runs a script, which changes none" in told
 
 
 def test_a_lease_guards_redis_and_a_counter_guards_the_local_cache(lesson):

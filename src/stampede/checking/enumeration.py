@@ -120,7 +120,7 @@ def _examined(shop: Scenario, target: Target) -> Scenario:
     one = Burst(1, [product], worker=target.step.worker)
     wait = Silence(workload.scale.ttls(EXPIRED_LATE if exists else ALL_EXPIRED))
     change = Change(product, at=round(shop.seconds + 1, 4), notify=False)
-    may_change = exists or SILENT_CHANGES in workload.kinds
+    may_change = exists or SILENT_CHANGES in workload.kinds and product > 0
     return shop.but(phases=[*shop.phases, one, wait, one], faults=[*_measured(shop).faults, *[change] * may_change])
 
 

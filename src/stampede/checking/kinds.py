@@ -39,7 +39,7 @@ class FaultKind:
                     other for other in shop.faults if isinstance(other, Change) and other.product == step.product
                 ]
                 gone = step.product not in shop.ids or any(fault.delete or other.delete for other in earlier)
-                if gone and not self.creates:
+                if gone and not self.creates or step.product < 1:  # a service may turn away an id below 1
                     return None
                 aimed["product"] = step.product
         return replace(fault, **aimed)  # type: ignore[no-any-return]

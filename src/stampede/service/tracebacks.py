@@ -1,6 +1,7 @@
 """Finds the learner's own lines in a stack, and words them without the paths of this machine."""
 
 import linecache
+import re
 import sys
 import sysconfig
 import traceback
@@ -14,6 +15,12 @@ from typing import Any, NamedTuple
 from ..trace.values import as_text
 
 _LIBRARIES = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), "<frozen", "<string>")
+_PASSWORD = re.compile(r"""(://[^/\s:@]*:)[^\s/"'{]+(?=@)|(password=b?["'])[^"'\n]+""")
+
+
+def without_passwords(code: str) -> str:
+    """For a line that is quoted in a report, which may be handed on."""
+    return _PASSWORD.sub(r"\1\2***", code)
 
 
 @cache
@@ -35,7 +42,7 @@ class Place(NamedTuple):
         file = Path(self.filename)
         # A kernel names each cell after a hash of its text.
         in_cell = file.suffix != ".py" or file.stem.isdigit()
-        code = linecache.getline(self.filename, self.line).strip()
+        code = without_passwords(linecache.getline(self.filename, self.line).strip())
         return f"{self.function}, line {self.line}{'' if in_cell else f' of {file.name}'}: {code}"
 
 

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from ..run.threads import REQUEST
 from ..scenario import Scenario
-from ..service.tracebacks import Place
+from ..service.tracebacks import Place, without_passwords
 from ..trace.records import Race
 from ..trace.steps import lane_of
 from . import thread_table, threads, tracing
@@ -45,7 +45,8 @@ def _may_switch(frame: FrameType) -> bool:
 
 def _text(place: Place) -> str:
     """How `Scenario.switches` names a line."""
-    return linecache.getline(place.filename, place.line).strip() or f"{place.function}, line {place.line}"
+    code = without_passwords(linecache.getline(place.filename, place.line).strip())
+    return code or f"{place.function}, line {place.line}"
 
 
 def _conflict(own: str, other: str) -> list[int]:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ..service.tracebacks import Place
+from ..service.tracebacks import Place, without_passwords
 from ..trace.steps import Function, Line
 
 
@@ -20,7 +20,7 @@ class Sources:
 
     def _around(self, place: Place) -> Iterator[Function]:
         if place.filename not in self._files:
-            lines, self._files[place.filename] = linecache.getlines(place.filename), []
+            lines, self._files[place.filename] = list(map(without_passwords, linecache.getlines(place.filename))), []
             with suppress(SyntaxError):  # a file that has been edited since
                 self._files[place.filename] = list(_functions(ast.parse("".join(lines)), lines))
         for function in self._files[place.filename]:
