@@ -1,6 +1,7 @@
 """The checker passes right answers of any design, and fails each wrong one for the promise that it breaks."""
 
 import importlib
+from dataclasses import replace
 
 import pytest
 from answers import blocking, cache_aside
@@ -42,8 +43,9 @@ WRONG = [
 ]
 
 
-def failures(name, cls, seed, **options):
-    report = examine(exercises.find(name), pack(cls), seed=seed, **options)
+def failures(name, cls, seed, searched=True, **options):
+    exercise = exercises.find(name)
+    report = examine(exercise if searched else replace(exercise, spaces=[]), pack(cls), seed=seed, **options)
     return {verdict.promise.name: verdict.message for verdict in report.verdicts if verdict.status != "passed"}
 
 
@@ -53,23 +55,23 @@ def test_a_right_answer_passes(name, cls, seed):
     assert failures(name, cls, seed) == {}
 
 
-QUICK = ("cache-aside", "singleflight")
+QUICK = ("cache-aside", "mutex", "singleflight", "logical-expiry", "stale-set")
 OTHER_SHOPS = (Timings(300), Timings(600, 0.5))
 
 
 @pytest.mark.parametrize(
-    ("timings", "runs"),
+    ("timings", "searched"),
     [
-        pytest.param(Timings(), None, marks=SLOW),
-        *((timings, 0) for timings in OTHER_SHOPS),
-        *(pytest.param(timings, None, marks=SWEEP) for timings in OTHER_SHOPS),
+        pytest.param(Timings(), True, marks=SLOW),
+        *((timings, False) for timings in OTHER_SHOPS),
+        *(pytest.param(timings, True, marks=SWEEP) for timings in OTHER_SHOPS),
     ],
     ids=lambda value: f"{value.ttl:g}-{value.query_time}" if isinstance(value, Timings) else None,
 )
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in QUICK else SLOW) for name in blocking.ANSWERS])
-def test_a_blocking_answer_passes_in_any_shop(name, runs, timings):
+def test_a_blocking_answer_passes_in_any_shop(name, searched, timings):
     cls = blocking.fitted(blocking.ANSWERS[name], timings.ttl, timings.query_time)
-    assert failures(name, cls, 0, runs=runs, timings=timings) == {}
+    assert failures(name, cls, 0, searched, timings=timings) == {}
 
 
 # On seed 0, nbval runs each solution's own check.
