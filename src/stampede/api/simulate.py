@@ -9,8 +9,8 @@ from ..errors import ScenarioError, ServiceError
 from ..run.progress import Progress, watcher
 from ..scenario import Scenario
 from ..service.interface import Service
+from ..service.network import notice
 from ..service.packing import pack
-from ..service.redirection import notice
 from ..trace import Trace
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from ..checking.scale import Scale
 from ..errors import StampedeError, require_id
 from ..run.progress import Progress, watcher
 from ..scenario.timings import QUERY_TIME, TTL, Timings
-from ..service import redirection
+from ..service import network
 from ..service.interface import Service
 from ..service.packing import pack
 from ..solutions import solution
@@ -119,7 +119,7 @@ def scoreboard(
         table,
         list(theirs),
         columns,
-        [timings.notice, redirection.notice(address for row in theirs for address in redirected[row])],
+        [timings.notice, network.notice(address for row in theirs for address in redirected[row])],
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from ..scenario import Scenario
 from ..scenario.source import as_code
 from ..scenario.timings import Timings
-from ..service import redirection
+from ..service import network
 from ..trace import Request, Trace
 from ..trace.problems import SLIPS, plural
 from ..trace.selection import Failure
@@ -163,7 +163,7 @@ def conclude(
                 break
         linked.append(replace(verdict, slip=_is_slip(verdict)))
     rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
-    notices = timings.notice, redirection.notice(address for verdict in verdicts for address in verdict.redirected)
+    notices = timings.notice, network.notice(address for verdict in verdicts for address in verdict.redirected)
     return Report(exercise, linked + rest, only, coverage, list(filter(None, notices)))
 
 

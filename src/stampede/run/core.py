@@ -11,6 +11,7 @@ from contextlib import suppress
 from copy import copy
 from typing import Any, Protocol, TypeVar
 
+from ..errors import ScenarioError
 from ..scenario import Scenario, faults
 from ..scenario.shoppers import Arrival
 from ..service.db import Row
@@ -357,8 +358,19 @@ class Run:
         incident.end, self._restarts[worker] = math.inf, incident
         self.later(delay, start)
 
+    def _require_named_servers(self) -> None:
+        """A fault on a server that nobody uses would seem to have been survived."""
+        used = sorted({faults.DEFAULT_SERVER, *self.redirected})
+        for fault in self.scenario.faults:
+            if isinstance(fault, faults.OnServers) and not any(map(fault.hits, used)):
+                raise ScenarioError(
+                    f"{type(fault).__name__} names the server {fault.server!r}, which the code never connected to. "
+                    f"Name one of {', '.join(used)}."
+                )
+
     def trace(self, kind: type[AnyTrace], service: str, redis_size: tuple[int, int], **more: Any) -> AnyTrace:
         """The whole run, its set-up included. `more` are further fields of `kind`."""
+        self._require_named_servers()
         for query in self.queries:
             if query.ended == math.inf:
                 query.ended = self.ended

@@ -10,6 +10,7 @@ from typing import ClassVar
 from ..errors import ScenarioError, require_id, require_number
 from .phases import DAY
 
+DEFAULT_SERVER = "localhost:6379"  # of the `redis` that a service is given
 _UNKNOWN = "it is none of the faults in docs/model.md. Make it a subclass of one of those."
 
 
@@ -102,8 +103,27 @@ def _require_target(fault: Fault, name: str) -> None:
         raise ScenarioError(f"{type(fault).__name__} needs {name}=0, say, or an event such as at=QueryStarts(1).")
 
 
+def server_name(address: str) -> str:
+    """One name for each server. `address` is "host:port" or a socket's path, and this machine has several names."""
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal():
+        return address
+    host = host.strip("[]").lower()
+    return f"{'localhost' if host in ('127.0.0.1', '::1', '0.0.0.0', '') else host}:{int(port)}"
+
+
 @dataclass(frozen=True, kw_only=True)
-class Flush(Instant):
+class OnServers:
+    """A fault of Redis. It hits every server, unless `server` is one's address, such as "cache:6379"."""
+
+    server: str | None = None
+
+    def hits(self, address: str) -> bool:
+        return self.server is None or server_name(str(self.server)) == server_name(address)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flush(Instant, OnServers):
     """Redis loses all its keys."""
 
     label = "Redis flushed"
@@ -208,7 +228,7 @@ class Pause(Lasting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RedisRefuses(Lasting):
+class RedisRefuses(Lasting, OnServers):
     """Connections to Redis break and new ones are refused, for all workers or for one. The keys stay."""
 
     worker: int | None = None
@@ -216,7 +236,7 @@ class RedisRefuses(Lasting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RedisHangs(Lasting):
+class RedisHangs(Lasting, OnServers):
     """Redis stops answering, all workers or one. It runs the commands that piled up when it wakes."""
 
     worker: int | None = None
@@ -224,7 +244,7 @@ class RedisHangs(Lasting):
 
 
 @dataclass(frozen=True)
-class RedisErrors(Lasting):
+class RedisErrors(Lasting, OnServers):
     """Redis answers, but with an error.
 
     With "OOM" it is full, and rejects what needs memory. With "READONLY" it has become a replica, and rejects every
@@ -242,7 +262,7 @@ class RedisErrors(Lasting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SlowLink(Lasting):
+class SlowLink(Lasting, OnServers):
     """Commands sent meanwhile take `out` seconds longer to reach Redis, and their replies `back` longer."""
 
     out: float = 0.0

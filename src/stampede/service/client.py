@@ -1,10 +1,15 @@
 """The settings of the Redis client that a service is given, the same in both runners."""
 
+import inspect
 from typing import Any
 
 import redis.asyncio.retry
 import redis.retry
 from redis.backoff import NoBackoff
+
+# With no name to announce, a connection needs no handshake. How to say so depends on the version of redis-py.
+_SETTINGS = inspect.signature(redis.connection.AbstractConnection).parameters
+_NAMELESS = dict.fromkeys(["driver_info"] if "driver_info" in _SETTINGS else ["lib_name", "lib_version"])
 
 
 def pool_options(timeout: float | None, *, blocking: bool = False) -> dict[str, Any]:
@@ -15,5 +20,5 @@ def pool_options(timeout: float | None, *, blocking: bool = False) -> dict[str, 
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
         "protocol": 2,
-        "driver_info": None,
+        **_NAMELESS,
     }

@@ -1,6 +1,6 @@
 """Points each redis-py client that the code builds for itself at the run's Redis, whatever address it names."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Protocol
 
 import redis
@@ -72,9 +72,3 @@ def _redirect(pool: Pool, run: Target) -> None:
     run.redirected(f"{place}/{named['db']}" if int(named.get("db") or 0) else place)
     pool.connection_class = ours.pop("connection_class")
     pool.connection_kwargs = {name: value for name, value in named.items() if name in _KEPT} | ours
-
-
-def notice(addresses: Iterable[str]) -> str:
-    """What the output says of the addresses that the code named, if there are any."""
-    named = ", ".join(sorted(set(addresses)))
-    return named and f"The code's own Redis client was redirected to the run's Redis. Nothing went to {named}."

@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from ...errors import Unavailable
 from ...scenario import Scenario
-from ...service import redirection, slips, tracebacks
+from ...service import network, slips, tracebacks
 from ...service.db import Db
 from ...service.interface import Service
 from ..postgres.schema import Connection, Schema
@@ -84,7 +84,7 @@ class SiteWorker:
     def _redirected(self, address: str) -> None:
         with suppress(FileExistsError):  # only the first worker to get here tells
             (self._folder / "redirected").mkdir()
-            print(redirection.notice([address]), file=sys.stderr)
+            print(network.notice([address]), file=sys.stderr)
 
     async def _query(self, product: int | None) -> Any:
         """A query that has its connection runs to the end, even if its caller leaves."""
