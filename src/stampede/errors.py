@@ -40,7 +40,7 @@ class Unplayable(ServiceError):
 
 
 class UnusableFile(ServiceError):
-    """A Python file does not run, or has no usable class."""
+    """A Python file does not run or has no usable class, or a class cannot be copied to the workers."""
 
 
 class Unwritten(ServiceError):

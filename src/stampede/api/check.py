@@ -1,6 +1,7 @@
 """What a learner calls in a lab's cells: `check`, `search`, `hint` and `replay`."""
 
 import json
+import os
 import sys
 
 import click
@@ -12,15 +13,17 @@ from ..checking.verdicts import Report, Verdict
 from ..errors import ServiceError, StampedeError, require_number
 from ..grading.solutions import inherits_course_code
 from ..run.progress import watcher
+from ..scenario.source import expression
 from ..scenario.timings import QUERY_TIME, TTL, Timings
-from ..service.packing import pack
+from ..service.files import FileService
 from ..trace import Trace
+from .services import Playable, service_of
 from .watch import watch_failure
 
 
 def check(
     exercise: str,
-    cls: type,
+    cls: Playable,
     *,
     only: str | None = None,
     seed: int = 0,
@@ -28,7 +31,7 @@ def check(
     ttl: float = TTL,
     query_time: float = QUERY_TIME,
 ) -> Report:
-    """Try to break each promise of `exercise`, or `only` one, and print how the class `cls` stood up.
+    """Try to break each promise of `exercise`, or `only` one, and print how `cls`, a class or a file, stood up.
 
     Chosen examples come first, and then each fault at each step of the class. Last come scenarios with random faults,
     which `seed` draws. `runs` is about how many of those.
@@ -38,7 +41,7 @@ def check(
     """
     if not isinstance(exercise, str):
         raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
-    found, service, timings = exercises.find(exercise), pack(cls), Timings(ttl, query_time)
+    found, service, timings = exercises.find(exercise), service_of(cls), Timings(ttl, query_time)
     with watcher.get().progress(exercise) as progress, watcher.get().preview() as preview:
         report = examine(
             found, service, only=only, seed=seed, runs=runs, timings=timings, progress=progress, found=preview
@@ -46,6 +49,8 @@ def check(
     _say(wording.overview(report, "runs=", runs))
     if found.lab and isinstance(cls, type) and inherits_course_code(cls):
         _say("This class is one of the course's own, or is built on one. A saved lab does not count it as your answer.")
+    elif found.lab and not isinstance(cls, type) and _in_ipython():
+        _say("A saved lab does not count a file as your answer. To hand the class in, define it in a cell.")
     for number, verdict in enumerate(wording.worth_explaining(report)):
         names = f'"{exercise}", "{verdict.promise.name}"'
         again = f"{names}, {_name_of(cls)}, seed={verdict.seed}" + f", runs={runs}" * (runs is not None)
@@ -62,7 +67,7 @@ def check(
 
 
 def search(
-    cls: type,
+    cls: Playable,
     *,
     only: str | None = None,
     seed: int = 0,
@@ -77,7 +82,7 @@ def search(
 def replay(
     exercise: str,
     promise: str,
-    cls: type,
+    cls: Playable,
     *,
     seed: int = 0,
     runs: int | None = None,
@@ -88,7 +93,7 @@ def replay(
 
     Returns the run that broke the promise, or else its last example.
     """
-    found, service = exercises.find(exercise), pack(cls)
+    found, service = exercises.find(exercise), service_of(cls)
     with watcher.get().progress(promise) as progress:
         (verdict,) = examine(
             found,
@@ -119,8 +124,12 @@ def hint(exercise: str, promise: str | None = None, step: int = 1) -> None:
     print(wording.hints(found, promise, step, lambda *given: f"hint({json.dumps(given)[1:-1]})"))
 
 
-def _name_of(cls: type) -> str:
-    """The class's own name, unless the notebook knows it only by another."""
+def _name_of(cls: Playable) -> str:
+    """How code names it: by a file's path, or the class's own name, unless the notebook knows it only by another."""
+    if isinstance(cls, str | os.PathLike | FileService):
+        return expression(cls.file if isinstance(cls, FileService) else cls)
+    if not isinstance(cls, type):
+        return cls.name
     names = [name for name, value in vars(sys.modules["__main__"]).items() if value is cls and name[0] != "_"]
     return names[0] if names and cls.__name__ not in names else cls.__name__
 

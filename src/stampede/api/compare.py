@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..errors import StampedeError
 from ..scenario import Scenario
 from ..view.charts import Chart, chart
+from .services import Playable
 from .simulate import simulate_all
 
 if TYPE_CHECKING:
@@ -13,14 +14,14 @@ if TYPE_CHECKING:
 
 
 def compare(
-    services: Mapping[str, type],
+    services: Mapping[str, Playable],
     scenario: Scenario,
     title: str | None = None,
     *,
     live: "bool | Servers" = False,
     quiet: bool = False,
 ) -> Chart:
-    """Play the same traffic against each class: `compare({"Naive": Naive, "Mutex": Mutex}, sale)`.
+    """Play the same traffic against each class or file: `compare({"Naive": Naive, "Mutex": Mutex}, sale)`.
 
     The options are those of `simulate`. Simulations run side by side, on the cores that there are.
     Live runs take turns on one pair of servers, each from an empty cache.

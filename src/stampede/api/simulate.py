@@ -10,15 +10,15 @@ from ..run.progress import Progress, watcher
 from ..scenario import Scenario
 from ..service.interface import Service
 from ..service.network import notice
-from ..service.packing import pack
 from ..trace import Trace
+from .services import Playable, service_of
 
 if TYPE_CHECKING:
     from ..live.servers import Servers
 
 
-def simulate(cls: type | Service, scenario: Scenario, *, live: "bool | Servers" = False, quiet: bool = False) -> Trace:
-    """Play `scenario` against the service `cls` and return what happened.
+def simulate(cls: Playable, scenario: Scenario, *, live: "bool | Servers" = False, quiet: bool = False) -> Trace:
+    """Play `scenario` against `cls`, a class or the path of a Python file, and return what happened.
 
     With `live`, it is played in real time on real servers: throw-away ones, or the `Servers` that are given.
     The first exception, wrong answer and timeout are printed, unless `quiet`, and kept in `trace.problems`.
@@ -28,15 +28,13 @@ def simulate(cls: type | Service, scenario: Scenario, *, live: "bool | Servers" 
     return trace
 
 
-def simulate_all(
-    classes: Sequence[type | Service], scenario: Scenario, live: "bool | Servers", quiet: bool
-) -> list[Trace]:
+def simulate_all(classes: Sequence[Playable], scenario: Scenario, live: "bool | Servers", quiet: bool) -> list[Trace]:
     if not isinstance(scenario, Scenario):
         raise ScenarioError(
             "simulate takes the class and then a scenario: "
             "simulate(ProductService, Scenario([Traffic(rate=1000, seconds=1)]))."
         )
-    runs, traces = [(pack(cls), scenario) for cls in classes], []
+    runs, traces = [(service_of(cls), scenario) for cls in classes], []
     name = ", ".join(service.name for service, _ in runs)
     with watcher.get().progress(name) as progress, closing(play_all(runs, live, progress)) as results:
         for result in results:

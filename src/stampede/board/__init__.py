@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import exercises
+from ..api.services import Playable, service_of
 from ..api.simulate import play_all, simulate
 from ..checking.scale import Scale
 from ..errors import StampedeError, require_id
@@ -68,7 +69,7 @@ def _play(
 
 
 def scoreboard(
-    services: Mapping[str, type | Service] | None = None,
+    services: Mapping[str, Playable] | None = None,
     *,
     beside: Sequence[str] | None = None,
     failures: Sequence[str] | None = None,
@@ -79,9 +80,9 @@ def scoreboard(
 ) -> Board:
     """Play every failure against the course's rows and against your `services`: `scoreboard({"Mine": Mine})`.
 
-    `beside` and `failures` choose rows and columns by name. `seed` fixes the traffic, and `live` is as in
-    `simulate`. `ttl` and `query_time` scale the failures to your own shop. A live or scaled board has only the rows
-    that you name.
+    Each service is a class or the path of a Python file. `beside` and `failures` choose rows and columns by name.
+    `seed` fixes the traffic, and `live` is as in `simulate`. `ttl` and `query_time` scale the failures to your own
+    shop. A live or scaled board has only the rows that you name.
     """
     services = {} if services is None else services
     if not isinstance(services, Mapping) or not all(isinstance(name, str) for name in services):
@@ -95,7 +96,7 @@ def scoreboard(
         raise StampedeError("The course's own rows are written for its own TTL and query time. Leave them out.")
     columns = everything if failures is None else [find(name, everything) for name in failures]
     ours = {row: pack(service(row)) for row in (beside if beside is not None else () if live or scaled else rows())}
-    theirs = {f"{name} (yours)" if name in ours else name: pack(cls) for name, cls in services.items()}
+    theirs = {f"{name} (yours)" if name in ours else name: service_of(cls) for name, cls in services.items()}
     if not (columns and (ours or theirs)):
         raise StampedeError("This board would be empty. Give it at least one service and one failure.")
 
@@ -124,7 +125,7 @@ def scoreboard(
 
 
 def play(
-    cls: type,
+    cls: Playable,
     failure: str,
     scenario: str | None = None,
     *,
@@ -137,8 +138,8 @@ def play(
 
     That is the scenario which broke the cell, or else the column's first. `scenario` names another.
     """
-    column = find(failure, _failures(Timings(ttl, query_time)))
+    column, played = find(failure, _failures(Timings(ttl, query_time))), service_of(cls)
     if scenario is None:
-        scores, _ = _play([("", pack(cls), column)], seed, False, lambda _: None)
+        scores, _ = _play([("", played, column)], seed, False, lambda _: None)
         scenario = scores["", failure].scenario
-    return simulate(cls, column.scenario(scenario, seed), live=live, quiet=True)
+    return simulate(played, column.scenario(scenario, seed), live=live, quiet=True)

@@ -16,9 +16,11 @@ from tqdm import tqdm
 
 from .. import exercises
 from ..checking import wording
+from ..course.notebook import is_plain_python
 from ..errors import StampedeError
 from ..grading.submission import Result, opened
 from ..run.progress import progress_is_off, watcher
+from ..scenario.source import expression
 from ..scenario.timings import QUERY_TIME, TTL, Timings
 from ..sim import require_python_file
 from ..trace.digest import Digest
@@ -102,7 +104,7 @@ def _check(
 
 def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, options: list[str]) -> None:
     exercise = result.report.exercise.name
-    service = "ProductService" if file.suffix == ".py" else result.class_name
+    service = expression(file) if is_plain_python(file) else result.class_name
     click.echo(f"Judged: {result.class_name or 'no class'} in {file}")
     if ignored:
         click.echo(textwrap.fill(ignored, wording.WIDTH))

@@ -28,15 +28,19 @@ def _compiled(source: bytes, file: str) -> CodeType:
 class FileService:
     file: Path  # absolute
     name: str = CLASS_NAME
+    module: str | None = None  # the name by which the caller has imported the file, if it has
 
     def share_sources(self) -> None:
         """Its lines can be read from the file."""
 
     def load(self) -> type:
         """The file may import its neighbours. What it plays or draws at its top level does nothing."""
+        stubs.stub_exports()
+        if self.module:
+            imported: type = getattr(importlib.import_module(self.module), self.name)
+            return imported
         if str(self.file.parent) not in sys.path:
             sys.path.append(str(self.file.parent))
-        stubs.stub_exports()
         loader = importlib.machinery.SourceFileLoader("learner", str(self.file))
         spec: Any = importlib.util.spec_from_file_location("learner", self.file, loader=loader)
         module = importlib.util.module_from_spec(spec)

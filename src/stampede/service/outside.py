@@ -1,5 +1,6 @@
 """Notices code that reaches outside its run, before it gets there. This stops accidents, and is no sandbox."""
 
+import errno
 import importlib.util
 import pkgutil
 import sys
@@ -31,6 +32,8 @@ _COMPILED_CLIENTS = {
     "pycurl": ["Curl"],
 }
 _STARTS_A_PROCESS = "The code starts a process, which the simulator cannot play. Do that work in the service itself."
+_NO_PROGRAMS = "A simulated machine has no programs to start. If the library needs one, play the code live"
+_OWN_CODE = "The code"
 
 Refuse = Callable[[str], None]  # takes the reason, and raises to prevent what the code is about to do
 
@@ -44,7 +47,7 @@ def _connects(who: str) -> str:
 
 def _library() -> str:
     """The installed package that the learner's code is calling, if it is calling one."""
-    who = "The code"
+    who = _OWN_CODE
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if tracebacks.is_learners(frame.f_code.co_filename):
@@ -60,6 +63,9 @@ def forbid(events: Collection[str], refuse: Refuse) -> None:
     def audit(event: str, args: tuple[Any, ...]) -> None:
         # On Windows, an event loop's socketpair is a connection to itself.
         if event in events and "socketpair" not in sys._getframe(1).f_code.co_name:
+            # A library that asks git for its version, say, is ready for a machine that has no such program.
+            if event in PROCESSES and tracebacks.is_importing() and _library() != _OWN_CODE:
+                raise FileNotFoundError(errno.ENOENT, _NO_PROGRAMS)
             refuse(_STARTS_A_PROCESS if event in PROCESSES else _connects(_library()))
 
     sys.addaudithook(audit)

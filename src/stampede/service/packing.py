@@ -27,7 +27,7 @@ import cloudpickle
 import redis
 import redis.asyncio
 
-from ..errors import ServiceError
+from ..errors import UnusableFile
 from ..trace.values import as_text
 from . import tracebacks
 from .files import FileService, run_file
@@ -59,7 +59,10 @@ class Packed:
     def load(self) -> type:
         """The copied modules are put into `sys.modules`, so that a later `import` finds the same globals."""
         self.share_sources()
-        cls, modules = self.unpack()
+        try:
+            cls, modules = self.unpack()
+        except Exception as error:
+            raise _not_copied(self.name, error) from None
         for module in reversed(modules):  # of two with one name, the class's own comes first
             sys.modules[module.__name__] = module
         for module in modules:
@@ -80,11 +83,15 @@ def pack(cls: type | Service) -> Service:
             packer.dump(cls)
             packer.dump([copy for copy in packer.copies.values() if copy.importable])
     except Exception as error:  # an object's own __reduce__ or __getstate__ may raise anything
-        raise ServiceError(
-            f"{cls.__name__} uses a global that cannot be copied to each worker ({as_text(error, str)}). "
-            "Create that object in __init__ instead."
-        ) from None
+        raise _not_copied(cls.__name__, error) from None
     return Packed(cls.__name__, file.getvalue(), packer.sources)
+
+
+def _not_copied(name: str, error: Exception) -> UnusableFile:
+    return UnusableFile(
+        f"{name} uses a global that cannot be copied to each worker ({as_text(error, str)}). "
+        "Create that object in __init__, or put the code into a file and give its path in place of the class."
+    )
 
 
 def dumps(value: object) -> bytes:

@@ -4,6 +4,7 @@ This file is the caller's side. All other modules here are for the host process,
 in `redis/eviction`.
 """
 
+import os
 import pkgutil
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -20,6 +21,7 @@ from ..run.watchdog import Limits
 from ..scenario import Scenario, faults
 from ..service.files import FileService
 from ..service.interface import CLASS_NAME, Service
+from ..service.snapshots import Snapshot
 from ..trace import Trace, transport
 from ..trace.steps import Replay, Selection
 from ..trace.table import Chunk
@@ -99,8 +101,18 @@ def require_python_file(file: Path) -> None:
 def load_service(file: Path, environment: Environment | None = None, limits: Limits = LIMITS) -> FileService:
     """The service in a Python file. A host imports it once, to find any mistake; the caller never does."""
     require_python_file(file)
+    if not os.path.isfile(file):
+        raise UnusableFile(f"There is no file {file.absolute()}. Give a class, or the path of a Python file.")
     job = partial(_call, "import_job", FileService(file.resolve()))
     ((_, result),) = run_jobs([job], HOST, environment=environment or Environment(prints=False), limits=limits)
     if isinstance(result, StampedeError):
         raise result
     return FileService(file.resolve(), result)
+
+
+def snapshots(service: FileService) -> list[Snapshot]:
+    """The class as each of two workers has it after the import. The list is empty if they cannot import it."""
+    ((_, result),) = run_jobs(
+        [partial(_call, "snapshot_job", service)], HOST, environment=Environment(prints=False), limits=LIMITS
+    )
+    return [] if isinstance(result, StampedeError) else result

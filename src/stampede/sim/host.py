@@ -19,6 +19,7 @@ from ..service import slips, tracebacks
 from ..service.files import FileService
 from ..service.interface import Service
 from ..service.packing import pack
+from ..service.snapshots import Snapshot, snapshot
 from ..trace import Trace, transport
 from ..trace.steps import Replay, Selection
 from . import hooks, machines
@@ -109,12 +110,16 @@ class _Import:
 
     def __init__(self, service: FileService) -> None:
         self._service, self.name = service, service.name
+        self.snapshots: list[Snapshot] = []  # of each worker's class, if the caller has imported it too
 
     def share_sources(self) -> None:
         pass
 
     def load(self) -> type:
-        self.name = self._service.load().__name__
+        cls = self._service.load()
+        self.name = cls.__name__
+        if self._service.module:
+            self.snapshots.append(snapshot(cls))
         return _WarmUp
 
 
@@ -122,3 +127,8 @@ def import_job(service: FileService) -> Iterator[str]:
     """Import the file once, as a worker would. Yields the name of its class."""
     play(importing := _Import(service), Scenario([], workers=1))
     yield importing.name
+
+
+def snapshot_job(service: FileService) -> Iterator[list[Snapshot]]:
+    play(importing := _Import(service), Scenario([], workers=2))
+    yield importing.snapshots
