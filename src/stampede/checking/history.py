@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from types import UnionType
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from ..trace import Incident, Query, Request, Trace
 from ..trace.steps import every_incident
 from .scale import Scale
 
-Record = TypeVar("Record", Request, Query)
+Record = TypeVar("Record", Request, Query, Incident)
 Span = tuple[float, float]  # from when until when
 # Some faults: a class of them, a union of classes, a test of an incident, or a tuple of any of these.
 Kinds = type | UnionType | Callable[["History", Incident], bool] | tuple["Kinds", ...]
@@ -23,10 +24,11 @@ OUTAGE = faults.RedisRefuses | faults.RedisHangs | faults.RedisErrors
 ALWAYS: Span = (-math.inf, math.inf)
 
 
-def by_product(records: Iterable[Record]) -> dict[Any, list[Record]]:
-    groups = defaultdict(list)
+def grouped(records: Iterable[Record], *fields: str) -> dict[Any, list[Record]]:
+    """By the value of their `fields`, such as "product". With none, all are one group."""
+    groups, key = defaultdict(list), attrgetter(*fields) if fields else lambda record: None
     for record in records:
-        groups[record.product].append(record)
+        groups[key(record)].append(record)
     return groups
 
 
@@ -70,19 +72,15 @@ class History:
 
     @cached_property
     def _requests(self) -> dict[Any, list[Request]]:
-        return by_product(self._all_requests)
+        return grouped(self._all_requests, "product")
 
     @cached_property
     def _queries(self) -> dict[Any, list[Query]]:
-        return by_product((*self.trace.setup.queries, *self.queries))
+        return grouped((*self.trace.setup.queries, *self.queries), "product")
 
     @cached_property
     def _changes(self) -> dict[Any, list[Incident]]:
-        changes = defaultdict(list)
-        for incident in self.incidents:
-            if isinstance(incident.fault, faults.Change):
-                changes[incident.fault.product].append(incident)
-        return changes
+        return grouped((i for i in self.incidents if isinstance(i.fault, faults.Change)), "fault.product")
 
     @cached_property
     def _harmful(self) -> list[Incident]:

@@ -7,7 +7,7 @@ from random import Random
 
 from ..checking import generators, kinds, rules
 from ..checking.examples import Example, at_each_step
-from ..checking.history import History
+from ..checking.history import HARMFUL, History
 from ..checking.promises import Exercise, Promise
 from ..checking.rules.absence import GRACE, creation
 from ..checking.spaces import Space
@@ -105,7 +105,7 @@ EXERCISE = Exercise(
             "filters",
             "With 1,000 products, at most {share:.0%} of never-repeated unknown ids reach the database.",
             rule=rules.Filtered(share=0.02),
-            also=[rules.FewListings(2)],
+            also=[rules.AtOnce(2, each=["worker"], listings=True, despite=HARMFUL)],
             examples=[
                 Example(
                     "The shop has 1,000 products on scattered ids. For {60:s}, {50:rate} requests a second ask for ids "

@@ -24,7 +24,7 @@ EXERCISE = Exercise(
             "All these requests missed the cache together. What keeps them from querying together?",
             "Let them share one load, as in lesson 03, or take a lock, as in lesson 02. A waiter that runs out of "
             "patience must not query unguarded, since all the others run out of it too.",
-            each_worker=True,
+            each=["product", "worker"],
         ),
         replace(
             promises.independent(

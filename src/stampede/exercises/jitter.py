@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ..checking import generators, rules
 from ..checking.examples import Example
-from ..checking.history import History, by_product
+from ..checking.history import History
 from ..checking.promises import Exercise, Promise
+from ..checking.rules.expiry import reloads
 from ..scenario import Ask, Burst, Phase, Scenario, Silence
 from .shared.promises import basics
 from .shared.traffic import watching_expiries
@@ -18,8 +19,7 @@ LOADED = Example("1,000 products are loaded in one instant.", Scenario(LOAD, poo
 
 
 def at_both_limits(run: History) -> Iterator[Example]:
-    loads = [queries[0] for queries in by_product(run.trace.between(40).queries).values()]
-    asks = [Ask(load.product or 0, at=at) for load in loads for at in (load.asked + 29.99, load.ended + 35.06)]
+    asks = [Ask(load.product or 0, at=at) for load in reloads(run) for at in (load.asked + 29.99, load.ended + 35.06)]
     yield LOADED.but("Each is asked for just under {30:s} after its load, and just over {35:s} after it.", *asks)
 
 

@@ -184,7 +184,7 @@ EXERCISE = Exercise(
             "The waiters all began to wait at about the same time. What do they do when they have waited too long?",
             "A waiter may query only with the lock in its hand. One that runs out of patience can raise, but if "
             "it queries, so do all the others.",
-            each_worker=False,
+            each=["product"],
         ),
         promises.no_growth(ROOM),
     ],

@@ -7,8 +7,8 @@ from ..checking.examples import Example
 from ..checking.excuses import ABANDONING, DEATHS, ends_a_query, recent
 from ..checking.history import History
 from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import NO_REFUSAL
-from ..checking.rules.selections import with_room
+from ..checking.rules.answers import ANY_END, NO_REFUSAL
+from ..checking.rules.selections import unqueried, with_room
 from ..checking.spaces import Space
 from ..scenario import Burst, Cancel, DatabaseFails, Kill, Phase, Restart, Scenario, Silence
 from ..trace import Request
@@ -93,7 +93,7 @@ EXERCISE = Exercise(
         Promise(
             "at-once",
             "A request that misses the cache gets its query, or is refused with Unavailable, within {within:s}.",
-            rule=rules.NoQueue(0.1),
+            rule=rules.Answered(of=unqueried(0.1), ending=ANY_END, within=0.1),
             examples=[FLOOD],
             hints=[
                 "This request was waiting for a permit. A queue in your worker is as long as one in the database.",

@@ -144,7 +144,7 @@ EXERCISE = Exercise(
             "All the waiters learn in the same instant that their load is gone. What does each of them do next?",
             "A waiter must never query by itself. It raises, or it goes back to the table, where the first to "
             "come starts a new load and the others join that.",
-            each_worker=True,
+            each=["product", "worker"],
         ),
         promises.own_copy(),
         promises.no_growth(ROOM),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...scenario.faults import Cancel, DatabaseFails, SlowDatabase
 from ...trace import Incident, Query, Request
 from ..excuses import RECOVERY
-from ..history import History, by_product, felt_until, overlapping
+from ..history import History, felt_until, grouped, overlapping
 from .rule import Rule, Violation
 
 OPEN_WITHIN = 2  # seconds
@@ -26,7 +26,7 @@ def sent(run: History, worker: int | None = None) -> list[Query]:
 
 def steady_misses(run: History) -> Iterator[list[Request]]:
     """Each unbroken series of misses on one worker. The first request for a product is a miss in any design."""
-    firsts = [requests[0] for requests in by_product(run.requests).values()]
+    firsts = [requests[0] for requests in grouped(run.requests, "product").values()]
     for worker in range(run.shop.workers):
         series: list[Request] = []
         for request in (request for request in firsts if request.worker == worker):

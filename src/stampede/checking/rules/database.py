@@ -3,14 +3,15 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 from ...scenario.faults import Flush
 from ...trace import Query, Request
 from ...trace.problems import plural
-from ..history import ALWAYS, History, Span, overlapping
+from ..excuses import is_settled, recent
+from ..history import ALWAYS, History, Span, grouped
 from .rule import Rule, Violation
 from .selections import ALL, Requests
 
@@ -100,6 +101,7 @@ class Filtered(Queries):
 class Level(NamedTuple):
     height: int
     query: Query  # whose coming raised the count to that
+    group: list[Query]  # all that are counted together
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,10 @@ class AtOnce(Rule[Level]):
 
     most: int
     counts: Literal["under way", "awaited", "queued"] = "under way"
+    _: KW_ONLY
+    each: Sequence[Literal["product", "worker"]] = ()  # has a count of its own
+    plus_faults: bool = False  # each recent fault allows one more
+    listings: bool = False  # it counts the calls of db.ids from requests, in place of queries
     needs = "a query, among more requests than the limit"
 
     def _until(self, run: History, query: Query) -> float:
@@ -117,49 +123,44 @@ class AtOnce(Rule[Level]):
 
     def cases(self, run: History) -> list[Level]:
         """The highest first."""
-        ends = sorted(max(query.asked, self._until(run, query)) for query in run.queries)
-        levels = (Level(begun - bisect_right(ends, query.asked), query) for begun, query in enumerate(run.queries, 1))
+        calls = [listing for listing in run.listings if listing.request is not None] if self.listings else run.queries
+        levels = []
+        for group in grouped(calls, *self.each).values():
+            ends = sorted(max(query.asked, self._until(run, query)) for query in group)
+            levels += [Level(begun - bisect_right(ends, q.asked), q, group) for begun, q in enumerate(group, 1)]
         return sorted(levels, key=lambda level: -level.height)
 
-    def _crowd(self, run: History, last: Query) -> list[Query]:
-        return [q for q in overlapping(run.queries, last.asked, last.asked) if self._until(run, q) > last.asked] or [
-            last
-        ]
+    def _crowd(self, run: History, level: Level) -> list[Query]:
+        time = level.query.asked
+        return [query for query in level.group if query.asked <= time < self._until(run, query)] or [level.query]
+
+    def _limit(self, run: History, level: Level) -> int:
+        faults = recent(run, self._crowd(run, level)[0].asked, level.query.asked) if self.plus_faults else []
+        return self.most + len(faults)
 
     def keeps(self, run: History, level: Level) -> bool:
-        return level.height <= self.most
+        return level.height <= self.most or level.height <= self._limit(run, level)
 
     def applies(self, run: History, level: Level) -> bool:
-        start = self._crowd(run, level.query)[0].asked
-        return len(run.requests) > self.most and self.is_in_force(run, start, level.query.asked)
+        first, end = self._crowd(run, level)[0], level.query.asked
+        if not self.is_in_force(run, first.asked, end):
+            return False
+        if "product" not in self.each:
+            return len(run.requests) > self.most
+        rivals = max(level.height, len(run.requests_for(first.product, first.asked, first.ended)))
+        return rivals > self.most and is_settled(run, first.product, first.asked, end)
 
     def explain(self, run: History, level: Level) -> Violation:
-        time, crowd = level.query.asked, self._crowd(run, level.query)
-        where = "wait for a connection" if self.counts == "queued" else f"{'is' if self.most == 1 else 'are'} under way"
-        workers = plural(len({query.worker for query in crowd}), "worker")
+        last, crowd, most = level.query, self._crowd(run, level), self._limit(run, level)
+        calls = f"{most} calls of db.ids from requests" if self.listings else plural(most, "query")
+        state = "wait for a connection" if self.counts == "queued" else f"{'is' if most == 1 else 'are'} under way"
+        apart = f" for each {' and '.join(self.each)}" * bool(self.each)
+        excuse = f", after {plural(most - self.most, 'fault')}" * (most > self.most)
+        product = f" for product {last.product}" * ("product" in self.each)
+        workers = f"worker {last.worker}" if "worker" in self.each else plural(len(grouped(crowd, "worker")), "worker")
+        hit = [r for r in run.requests_for(last.product) if excuse and r.outcome in ("lost", "cancelled")]
         return Violation(
-            f"At most {plural(self.most, 'query')} {where} at any moment.",
-            f"At {run.show(time)}{run.act(time)} there were {level.height:,}, from {workers}.",
-            [query.request for query in (*crowd[:3], *crowd[-3:])],
+            f"At most {calls} {state} at any moment{apart}{excuse}.",
+            f"At {run.show(last.asked)}{run.act(last.asked)} there were {level.height:,}{product}, from {workers}.",
+            [*hit[:1], *(query.request for query in (*crowd[:3], *crowd[-3:]))],
         )
-
-
-@dataclass(frozen=True)
-class FewListings(Rule[list[Query]]):
-    """The requests of a worker have at `most` so many calls of `db.ids` under way."""
-
-    most: int
-    needs = "a call of db.ids from a request"
-
-    def cases(self, run: History) -> Iterator[list[Query]]:
-        for listing in run.listings:
-            running = overlapping(run.listings, listing.asked, listing.asked)
-            yield [other for other in running if other.worker == listing.worker and other.request is not None]
-
-    def keeps(self, run: History, crowd: list[Query]) -> bool:
-        return len(crowd) <= self.most
-
-    def explain(self, run: History, crowd: list[Query]) -> Violation:
-        happened = f"At {run.show(crowd[-1].asked)}, worker {crowd[0].worker} had {len(crowd)}."
-        expected = f"A worker's requests have at most {self.most} calls of db.ids under way."
-        return Violation(expected, happened, [listing.request for listing in crowd])

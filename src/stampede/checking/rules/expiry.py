@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...scenario.faults import DatabaseFault, Flush
 from ...trace import Query, Request
 from ..excuses import DEATHS, held_up, is_hot, may_be_stale, recent
-from ..history import HARMFUL, History, by_product
+from ..history import HARMFUL, History, grouped
 from .rule import Rule, Violation
 
 WINDOW = 0.1  # seconds, to which an expiry is measured
@@ -118,7 +118,7 @@ class MaxAge(Rule[Request]):
 
 def reloads(run: History) -> list[Query]:
     """Each product's first query in the last phase of the run, earliest first."""
-    return [queries[0] for queries in by_product(run.trace.between(run.last_phase[0]).queries).values()]
+    return [queries[0] for queries in grouped(run.trace.between(run.last_phase[0]).queries, "product").values()]
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class RefreshesAhead(Rule[Sample]):
 
     def _refreshes(self, run: History) -> Iterator[Refresh]:
         """Those that no fault met, nor the load before, of products that were busy from 10 s after that load."""
-        for product in by_product(run.queries):
+        for product in grouped(run.queries, "product"):
             queries, arrivals = run.queries_for(product), Counter(int(r.arrived) for r in run.requests_for(product))
             load = None
             while queries:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from ...scenario.faults import Change, DatabaseFails, Pause, RedisFault, SlowLink
 from ...trace import Query
-from ...trace.problems import plural
 from ..excuses import DEATHS, JOINED, RECOVERY, all_but, is_settled, lag, on, recent
-from ..history import OUTAGE, History, Kinds, by_product
+from ..history import OUTAGE, History, Kinds, grouped
 from .rule import Rule, Violation
 
 
@@ -32,12 +31,8 @@ class OneQuery(Rule[Pair]):
     needs = "a request for a product that was being loaded"
 
     def cases(self, run: History) -> Iterator[Pair]:
-        groups: dict[object, list[Query]] = {}
-        for query in run.queries:
-            asker = run.asker(query)
-            if not self.refreshes or not asker or asker.outcome == "ok" and asker.ended < query.ended:
-                groups.setdefault((query.product, query.worker if self.each_worker else None), []).append(query)
-        for queries in groups.values():
+        counted = (query for query in run.queries if not self.refreshes or _is_a_refresh(run, query))
+        for queries in grouped(counted, "product", *["worker"] * self.each_worker).values():
             for place, first in enumerate(queries, 1):
                 yield from [Pair(first, second) for second in queries[place : place + 3]] or [Pair(first, None)]
 
@@ -96,42 +91,12 @@ class OneQuery(Rule[Pair]):
         return Violation(f"{expected}.", happened, [*loads[-2:] * self.others_harmed, first.request, second.request])
 
 
+def _is_a_refresh(run: History, query: Query) -> bool:
+    return not (asker := run.asker(query)) or asker.outcome == "ok" and asker.ended < query.ended
+
+
 def _asker(query: Query) -> str:
     return f"Worker {query.worker}" if query.request is None else f"Request {query.request} on worker {query.worker}"
-
-
-@dataclass(frozen=True)
-class NoHerd(Rule[list[Query]]):
-    """One query at a time for a product, and one more for each recent fault: in all, or on `each_worker`."""
-
-    each_worker: bool = False
-    needs = "a crowd for a product that was being loaded"
-
-    def cases(self, run: History) -> Iterator[list[Query]]:
-        for queries in by_product(run.queries).values():
-            running: list[Query] = []
-            for query in queries:
-                running = [*(other for other in running if other.ended > query.asked), query]
-                yield [other for other in running if not self.each_worker or other.worker == query.worker]
-
-    def keeps(self, run: History, crowd: list[Query]) -> bool:
-        return len(crowd) == 1 or len(crowd) <= 1 + len(recent(run, crowd[0].asked, crowd[-1].asked))
-
-    def applies(self, run: History, crowd: list[Query]) -> bool:
-        product, start, end = crowd[0].product, crowd[0].asked, crowd[-1].asked
-        has_rivals = len(crowd) > 1 or len(run.requests_for(product, start, crowd[0].ended)) > 1
-        return has_rivals and self.is_in_force(run, start, end) and is_settled(run, product, start, end)
-
-    def explain(self, run: History, crowd: list[Query]) -> Violation:
-        last, faults = crowd[-1], len(recent(run, crowd[0].asked, crowd[-1].asked))
-        expected = f"At most {plural(1 + faults, 'query')} at once for a product{' on a worker' * self.each_worker}"
-        where = f" on worker {last.worker}" * self.each_worker
-        hit = [r for r in run.requests_for(last.product) if r.outcome in ("lost", "cancelled")]
-        return Violation(
-            expected + (f", after {plural(faults, 'fault')}." if faults else "."),
-            f"At {run.show(last.asked)}, product {last.product} had {len(crowd)}{where}.",
-            [*hit[:1], *(query.request for query in crowd[:5])],
-        )
 
 
 @dataclass(frozen=True)
@@ -150,7 +115,7 @@ class Cached(Rule[Pair]):
 
     def cases(self, run: History) -> Iterator[Pair]:
         listings = [replace(q, product=asker.product) for q in run.listings if self.absent and (asker := run.asker(q))]
-        for queries in by_product(sorted([*run.queries, *listings], key=lambda query: query.asked)).values():
+        for queries in grouped(sorted([*run.queries, *listings], key=lambda query: query.asked), "product").values():
             load, stored = queries[0], queries[0].ended
             for query in queries[1:]:
                 if (asker.arrived if (asker := run.asker(query)) else query.asked) <= stored + 0.1:
@@ -238,7 +203,7 @@ class Refilled(Rule[Setback]):
     needs = "a hot product after a change or a failed query"
 
     def cases(self, run: History) -> Iterator[Setback]:
-        for product, queries in by_product(run.queries).items():
+        for product, queries in grouped(run.queries, "product").items():
             spans = [(change.start, change.end) for change in run.changes_of(product)]
             spans = sorted([*spans, *((query.asked, query.ended) for query in queries if query.failed)])
             for place, (later, _) in enumerate([*spans[1:], (math.inf, 0)] if spans else (), 1):

@@ -60,6 +60,13 @@ def with_room(queries: int) -> Requests:
     return Requests(f"that comes while fewer than {queries} queries are under way", includes)
 
 
+def unqueried(seconds: float) -> Requests:
+    def includes(run: History, request: Request) -> bool:
+        return not run.queries_for(request.product, request.arrived, request.arrived + seconds)
+
+    return Requests(f"that sees no query for its product in {{{seconds}:s}}", includes)
+
+
 def _comes_alone(run: History, request: Request) -> bool:
     """A limit may remember a crowd for as long as a fault."""
     lately = [r for r in run.neighbours(request, 12) if request.arrived - RECOVERY <= r.arrived < request.ended]

@@ -228,21 +228,3 @@ class Independent(Rule[Request]):
             f"{run.fate(request)} For {run.show(self._idle(run, request))} of that, it had no query of its own.",
             [*(query.request for query in self._others(run, request)[:3]), request],
         )
-
-
-@dataclass(frozen=True)
-class NoQueue(Rule[Request]):
-    """`within` so many seconds, a request has ended or its product is being queried."""
-
-    within: float
-
-    def keeps(self, run: History, request: Request) -> bool:
-        due = request.arrived + self.within
-        return request.ended <= due or bool(run.queries_for(request.product, request.arrived, due))
-
-    def applies(self, run: History, request: Request) -> bool:
-        return self.is_in_force(run, request.arrived, request.arrived + self.within)
-
-    def explain(self, run: History, request: Request) -> Violation:
-        expected = f"Within {run.show(self.within)}, a request is answered or refused, or its product is being queried."
-        return Violation(expected, run.fate(request), [request])

@@ -1,9 +1,10 @@
 """The promises that several exercises make. `shop` takes fields of the scenario, such as `products=200`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 from ...checking import generators, rules
 from ...checking.examples import Example, at_each_step
@@ -217,13 +218,13 @@ def cancel_safe() -> Promise:
     )
 
 
-def no_herd(statement: str, *hints: str, each_worker: bool) -> Promise:
+def no_herd(statement: str, *hints: str, each: Sequence[Literal["product", "worker"]]) -> Promise:
     crowd = Example("Forty requests come at once for a product that is not cached.", Scenario([Silence(40), Burst(40)]))
     first = QueryStarts(1, delay=0.03)
     return Promise(
         "no-herd",
         statement,
-        rule=rules.NoHerd(each_worker, despite=ABANDONING),
+        rule=rules.AtOnce(1, each=each, plus_faults=True, despite=ABANDONING),
         examples=[
             crowd,
             crowd.but("The first worker to query is killed.", Kill(at=QueryStarts(1))),
