@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..checking import rules
-from ..checking.examples import Example
+from ..checking import Example, Ttl, rules
 from ..checking.history import HARMFUL
 from ..checking.rules import Rule
-from ..checking.rules.answers import ANSWER_OR_REFUSAL
-from ..checking.scale import Scale, Ttl
+from ..checking.rules.selections import ANSWER_OR_REFUSAL
+from ..checking.scale import Scale
 from ..errors import StampedeError
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, Unknown, Warm
 from ..scenario.faults import Cancel, Change, Fault, Flush, Kill, QueryStarts, RedisRefuses, SlowDatabase

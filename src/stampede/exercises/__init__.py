@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from ..checking.promises import Exercise
+from ..checking import Exercise
 from ..errors import StampedeError
 
 GENERAL = "general"  # the promises of `search`, which belong to no lab

@@ -5,12 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example, at_each_step
-from ..checking.history import HARMFUL, History
-from ..checking.promises import Exercise, Promise
+from ..checking import Example, Exercise, History, Promise, Space, at_each_step, generators, kinds, rules
+from ..checking.history import HARMFUL
 from ..checking.rules.absence import GRACE, creation
-from ..checking.spaces import Space
 from ..scenario import Ask, Burst, Change, Fault, Flush, Phase, Poll, Restart, Scenario, Silence, Traffic, Unknown
 from ..trace import Request
 from .shared.promises import cached, fresh, heals, right

@@ -4,14 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
 from ..checking.excuses import BESIDE_THE_CACHE
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
 from ..checking.rules import selections
 from ..checking.rules.breakers import MISSES_TO_OPEN, STRAGGLER, last_trouble, sent
-from ..checking.spaces import Space
 from ..scenario import Burst, Mix, Phase, Scenario, Silence, Traffic, Warm
 from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
 from ..trace import Request

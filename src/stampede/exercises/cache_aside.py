@@ -1,7 +1,7 @@
 """Look in the cache; on a miss, ask the database and remember the answer."""
 
+from ..checking import Exercise
 from ..checking.generators import everyday
-from ..checking.promises import Exercise
 from .shared.promises import FEWEST_QUERIES, basics
 
 EXERCISE = Exercise("cache-aside", "01-stampede", basics(), spaces=[everyday(runs=48)], queries_per_ttl=FEWEST_QUERIES)

@@ -3,13 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, Promise, generators, kinds, rules
 from ..checking.history import HARMFUL, OUTAGE
-from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import ANY_END, NO_EXCEPTION
-from ..checking.rules.database import UNKNOWN_IDS
-from ..checking.rules.selections import Requests
+from ..checking.rules.selections import ANY_END, NO_EXCEPTION, UNKNOWN_IDS, Requests
 from ..scenario import Burst, Mix, Scenario, Silence, Traffic, Unknown, Zipf
 from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
 from .shared.promises import cached, fresh, heals, no_growth, own_copy, right

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from ..checking import generators, kinds
-from ..checking.examples import Example
-from ..checking.promises import Exercise
+from ..checking import Example, Exercise, generators, kinds
 from ..scenario import Burst, Scenario, Silence
 from .shared import promises
 

@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..checking import generators, rules
-from ..checking.examples import Example
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
+from ..checking import Example, Exercise, History, Promise, generators, rules
 from ..checking.rules.expiry import reloads
 from ..scenario import Ask, Burst, Phase, Scenario, Silence
 from .shared.promises import basics

@@ -3,12 +3,8 @@
 import math
 from random import Random
 
-from ..checking import generators, rules
-from ..checking.examples import Example
-from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import ANSWER_OR_REFUSAL, ANY_END
-from ..checking.rules.selections import ALONE, REFUSED
-from ..checking.spaces import Space
+from ..checking import Example, Exercise, Promise, Space, generators, rules
+from ..checking.rules.selections import ALONE, ANSWER_OR_REFUSAL, ANY_END, REFUSED
 from ..scenario import Burst, Cancel, DatabaseFails, Fault, Flush, Phase, Restart, Scenario, Silence, Traffic, Warm
 from .shared.promises import basics
 from .shared.traffic import NO_SUCH_IDS, PRODUCTS, misses, shoppers_leave

@@ -3,16 +3,10 @@
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example, at_each_step
+from ..checking import Example, Exercise, History, Promise, Space, Step, Ttl, at_each_step, generators, kinds, rules
 from ..checking.excuses import BESIDE_THE_CACHE, all_but
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
 from ..checking.rules import selections
-from ..checking.rules.answers import ANY_END
-from ..checking.scale import Ttl
-from ..checking.spaces import Space
-from ..checking.steps import Step
+from ..checking.rules.selections import ANY_END
 from ..scenario import Phase, Poll, Scenario, Silence, Warm
 from ..scenario.faults import Change, DatabaseFails, DatabaseFault, Fault, Kill, Pause, SlowDatabase, SlowLink
 from .shared.promises import OTHERS_ANSWERED, cached, fresh, heals, no_growth, right

@@ -4,13 +4,10 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example, at_each_step
+from ..checking import Example, Exercise, Promise, Space, at_each_step, generators, kinds, rules
 from ..checking.excuses import BESIDE_THE_CACHE, DEATHS, ends_a_query
-from ..checking.promises import Exercise, Promise
 from ..checking.rules.selections import WAITERS
 from ..checking.rules.waiting import abandoned_queries, failed_queries
-from ..checking.spaces import Space
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic
 from ..scenario.faults import (
     Ask,

@@ -3,9 +3,7 @@
 import math
 from dataclasses import replace
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
-from ..checking.promises import Exercise, Promise
+from ..checking import Example, Exercise, Promise, generators, kinds, rules
 from ..checking.rules.absence import GRACE, NULL_AGE
 from ..scenario import Burst, Cancel, Change, DatabaseFails, Poll, QueryStarts, Scenario, Silence
 from .shared.promises import cached, fresh, heals, right

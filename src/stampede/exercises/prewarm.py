@@ -4,12 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
+from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
 from ..checking.rules.warming import LEFT_BEHIND, PRODUCTS
-from ..checking.spaces import Space
 from ..scenario import Burst, DatabaseFails, Phase, Poll, Restart, Scenario, Silence
 from .shared.promises import cached, fresh, heals, right
 from .shared.traffic import watching_expiries

@@ -3,14 +3,10 @@
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example, at_each_step
+from ..checking import Example, Exercise, Promise, Space, at_each_step, generators, kinds, rules
 from ..checking.excuses import RECOVERY, on
 from ..checking.history import OUTAGE
-from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import ANSWER_OR_REFUSAL, NO_EXCEPTION
-from ..checking.rules.selections import MID_REQUEST, Requests
-from ..checking.spaces import Space
+from ..checking.rules.selections import ANSWER_OR_REFUSAL, MID_REQUEST, NO_EXCEPTION, Requests
 from ..scenario import Burst, Keys, Mix, Phase, Poll, Scenario, Silence, Traffic
 from ..scenario.faults import Change, Fault, RedisErrors, RedisHangs, RedisRefuses
 from .shared.promises import OTHERS_ANSWERED, cached, cancel_safe, fresh, heals, no_growth, own_copy, right

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
 from ..checking.excuses import DEATHS
-from ..checking.history import History, overlapping
-from ..checking.promises import Exercise, Promise
+from ..checking.history import overlapping
 from ..checking.rules.waiting import hung_queries, kills
-from ..checking.spaces import Space
 from ..scenario import Burst, Phase, Poll, Scenario, Silence
 from ..scenario.faults import Cancel, DatabaseFails, Kill, Pause, QueryStarts, RedisRefuses, SlowDatabase
 from ..trace import Incident

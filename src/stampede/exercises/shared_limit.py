@@ -2,14 +2,9 @@
 
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
 from ..checking.excuses import ABANDONING, DEATHS, ends_a_query, recent
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import ANY_END, NO_REFUSAL
-from ..checking.rules.selections import unqueried, with_room
-from ..checking.spaces import Space
+from ..checking.rules.selections import ANY_END, NO_REFUSAL, unqueried, with_room
 from ..scenario import Burst, Cancel, DatabaseFails, Kill, Phase, Restart, Scenario, Silence
 from ..trace import Request
 from .shared.promises import basics

@@ -3,9 +3,7 @@
 A service which also takes a lock in Redis is judged fairly: a request is compared only with its own worker's queries.
 """
 
-from ..checking import generators, rules
-from ..checking.examples import Example, at_each_step
-from ..checking.promises import Exercise, Promise
+from ..checking import Example, Exercise, Promise, at_each_step, generators, rules
 from ..checking.rules.selections import NO_FAILED_QUERY
 from ..scenario import Ask, Burst, Cancel, DatabaseFails, Poll, QueryEnds, QueryStarts, Scenario, Silence, SlowLink
 from .shared import promises

@@ -3,12 +3,8 @@
 from random import Random
 from statistics import NormalDist
 
-from ..checking import generators, rules
-from ..checking.examples import Example
-from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import ANSWER_OR_REFUSAL
-from ..checking.rules.selections import NO_RIVAL
-from ..checking.spaces import Space
+from ..checking import Example, Exercise, Promise, Space, generators, rules
+from ..checking.rules.selections import ANSWER_OR_REFUSAL, NO_RIVAL
 from ..scenario import Burst, Poll, RedisErrors, Scenario, Silence, SlowDatabase, Traffic
 from . import mutex
 from .shared.promises import basics

@@ -1,10 +1,7 @@
 """A reader that was overtaken by a change must not put the old product back into the cache."""
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example, delaying_each_command
+from ..checking import Example, Exercise, History, Promise, delaying_each_command, generators, kinds, rules
 from ..checking.excuses import brief
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
 from ..checking.rules.changes import Later
 from ..scenario import Ask, Burst, Change, DatabaseFails, Fault, Pause, Poll, Scenario, Silence, SlowDatabase, SlowLink
 from .shared.promises import OTHERS_ANSWERED, basics

@@ -4,15 +4,11 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
-from ..checking import generators, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, History, Promise, Space, generators, rules
 from ..checking.excuses import BESIDE_THE_CACHE
-from ..checking.history import History
-from ..checking.promises import Exercise, Promise
 from ..checking.rules import Violation, selections
 from ..checking.rules.database import Level
 from ..checking.rules.waiting import failed_queries
-from ..checking.spaces import Space
 from ..scenario import (
     Ask,
     Burst,

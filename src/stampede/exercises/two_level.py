@@ -3,13 +3,10 @@
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example, delaying_each_command
+from ..checking import Example, Exercise, History, Promise, Space, delaying_each_command, generators, kinds, rules
 from ..checking.excuses import RECOVERY, on
-from ..checking.history import OUTAGE, History
-from ..checking.promises import Exercise, Promise
+from ..checking.history import OUTAGE
 from ..checking.rules.changes import Later
-from ..checking.spaces import Space
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, Warm
 from ..scenario.faults import Change, Pause, RedisHangs, RedisRefuses, SlowLink
 from .shared.promises import OTHERS_ANSWERED, basics, own_copy

@@ -2,12 +2,9 @@
 
 from random import Random
 
-from ..checking import generators, kinds, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, Promise, Space, generators, kinds, rules
 from ..checking.excuses import brief, ends_a_query
-from ..checking.promises import Exercise, Promise
 from ..checking.rules.waiting import abandoned_queries, absent_ids, failed_queries
-from ..checking.spaces import Space
 from ..scenario import Burst, Cancel, CommandRuns, DatabaseFails, Phase, Poll, QueryStarts, Scenario, Silence, SlowLink
 from ..trace.problems import plural
 from . import mutex

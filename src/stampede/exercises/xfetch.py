@@ -3,14 +3,9 @@
 from dataclasses import replace
 from random import Random
 
-from ..checking import generators, rules
-from ..checking.examples import Example
+from ..checking import Example, Exercise, Promise, Space, Ttl, generators, rules
 from ..checking.excuses import BESIDE_THE_CACHE
-from ..checking.promises import Exercise, Promise
-from ..checking.rules.answers import ANY_END
-from ..checking.rules.selections import NO_OWN_QUERY
-from ..checking.scale import Ttl
-from ..checking.spaces import Space
+from ..checking.rules.selections import ANY_END, NO_OWN_QUERY
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, Warm
 from ..scenario.faults import DatabaseFails, Fault, Pause, Restart, SlowDatabase, SlowLink
 from .shared.promises import cached, fresh, heals, no_growth, right

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
 
 from ...scenario.faults import CallersEdit
 from ...trace import Request
@@ -12,21 +11,7 @@ from ...trace.problems import plural
 from ..excuses import RECOVERY, is_crowded, takes_turns
 from ..history import ALWAYS, History, Span, felt_until, overlapping, under_way
 from .rule import Rule, Violation
-from .selections import ALL, Requests
-
-
-class Ending(NamedTuple):
-    """The outcomes that will do. A wrong answer is always among them, since that is the business of `Right`."""
-
-    verb: str
-    outcomes: tuple[str, ...]
-
-
-ANSWER = Ending("get an answer", ("ok", "wrong"))
-ANSWER_OR_REFUSAL = Ending("get an answer or Unavailable", ("ok", "wrong", "refused"))
-NO_EXCEPTION = Ending("raise nothing but Unavailable", ("ok", "wrong", "refused", "timed out"))
-NO_REFUSAL = Ending("be let through", ("ok", "wrong", "failed", "timed out"))
-ANY_END = Ending("end", ("ok", "wrong", "refused", "failed", "timed out", "cancelled", "lost"))
+from .selections import ALL, ANSWER, ANY_END, Ending, Requests
 
 
 @dataclass(frozen=True)

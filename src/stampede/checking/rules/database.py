@@ -13,7 +13,7 @@ from ...trace.problems import plural
 from ..excuses import is_settled, recent
 from ..history import ALWAYS, History, Span, grouped
 from .rule import Rule, Violation
-from .selections import ALL, Requests
+from .selections import ALL, UNKNOWN_IDS, Requests
 
 
 class Tally(NamedTuple):
@@ -66,13 +66,6 @@ class Queries(Rule[Tally]):
             happened,
             [query.request for query in queries if run.act(query.asked) == acts.most_common()[0][0]][:4],
         )
-
-
-def _is_unknown(run: History, request: Request) -> bool:
-    return request.product not in run.catalogue and not run.changes_of(request.product)
-
-
-UNKNOWN_IDS = Requests("for ids that do not exist", _is_unknown)
 
 
 @dataclass(frozen=True)

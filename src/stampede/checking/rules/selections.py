@@ -1,4 +1,4 @@
-"""The requests that a rule can be limited to, as in `Answered(of=cached(25))`."""
+"""Which requests a rule is about, and how they may end, as in `Answered(of=cached(25), ending=ANY_END)`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +10,20 @@ from ..history import OUTAGE, History, overlapping, under_way
 from .rule import Rule
 
 OTHER_HARM = RedisFault | DatabaseFault | WorkerFault  # than a cancellation
+
+
+class Ending(NamedTuple):
+    """The outcomes that will do. A wrong answer is always among them, since that is the business of `Right`."""
+
+    verb: str
+    outcomes: tuple[str, ...]
+
+
+ANSWER = Ending("get an answer", ("ok", "wrong"))
+ANSWER_OR_REFUSAL = Ending("get an answer or Unavailable", ("ok", "wrong", "refused"))
+NO_EXCEPTION = Ending("raise nothing but Unavailable", ("ok", "wrong", "refused", "timed out"))
+NO_REFUSAL = Ending("be let through", ("ok", "wrong", "failed", "timed out"))
+ANY_END = Ending("end", ("ok", "wrong", "refused", "failed", "timed out", "cancelled", "lost"))
 
 
 class Requests(NamedTuple):
@@ -113,6 +127,10 @@ def _follows_the_first(run: History, request: Request) -> bool:
     return request is not run.requests[0] and _meets_no_failure(run, request)
 
 
+def _is_unknown(run: History, request: Request) -> bool:
+    return request.product not in run.catalogue and not run.changes_of(request.product)
+
+
 ALL = Requests("", lambda run, request: True)
 ALONE = Requests("that comes alone", _comes_alone)
 NO_RIVAL = Requests("that has its product to itself", _has_no_rival)
@@ -121,5 +139,6 @@ WAITERS = Requests("for a product", _waits_for_a_product)
 BYSTANDERS = Requests("during which another is cancelled", _sees_another_leave)
 NO_FAILED_QUERY = Requests("that waits for no failing query", _meets_no_failure)
 LATER = Requests("after the first", _follows_the_first)
+UNKNOWN_IDS = Requests("for ids that do not exist", _is_unknown)
 NO_OWN_QUERY = Requests("that makes no query of its own", lambda run, request: request.number not in run.askers)
 REFUSED = Requests("that is refused", lambda run, request: request.outcome == "refused")

@@ -6,14 +6,10 @@ from dataclasses import replace
 from random import Random
 from typing import Any, Literal
 
-from ...checking import generators, rules
-from ...checking.examples import Example, at_each_step
+from ...checking import Example, Promise, Ttl, at_each_step, generators, rules
 from ...checking.excuses import ABANDONING
 from ...checking.history import HARMFUL, Kinds
-from ...checking.promises import Promise
-from ...checking.rules.answers import NO_EXCEPTION
-from ...checking.rules.selections import BYSTANDERS, LATER
-from ...checking.scale import Ttl
+from ...checking.rules.selections import BYSTANDERS, LATER, NO_EXCEPTION
 from ...scenario import Burst, Phase, Poll, Scenario, Silence
 from ...scenario.faults import CallersEdit, Cancel, Change, DatabaseFails, Kill, QueryStarts
 from .traffic import ABSENT, SLOW_QUERY

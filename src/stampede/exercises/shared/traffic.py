@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...checking.examples import Example
-from ...checking.history import History
+from ...checking import Example, History
 from ...checking.rules.expiry import WINDOW, reloads
 from ...scenario import Ask, Burst, Cancel, ChangeReturns, Phase, Poll, Scenario, Silence
 
