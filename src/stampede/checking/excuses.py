@@ -31,6 +31,11 @@ def brief(kind: type, seconds: float) -> Kinds:
     return lambda _, incident: isinstance(incident.fault, kind) and incident.end - incident.start <= seconds + 1e-6
 
 
+def slow_queries(seconds: float) -> Kinds:
+    """The faults that make a query take no longer than `seconds`."""
+    return lambda _, incident: isinstance(incident.fault, faults.SlowDatabase) and incident.fault.query_time <= seconds
+
+
 def on(kinds: Kinds, *workers: int | None) -> Kinds:
     """The faults of these kinds that hit all workers, or one of `workers`."""
     return lambda run, incident: incident.worker in (None, *workers) and run.is_of(incident, kinds)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 
 from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
-from ..checking.excuses import BESIDE_THE_CACHE
+from ..checking.excuses import BESIDE_THE_CACHE, slow_queries
 from ..checking.rules import selections
 from ..checking.rules.breakers import MISSES_TO_OPEN, STRAGGLER, last_trouble, sent
 from ..scenario import Burst, Mix, Phase, Scenario, Silence, Traffic, Warm
@@ -132,7 +132,7 @@ EXERCISE = Exercise(
         Promise(
             "one-probe",
             "Each worker sends one probe at a time.",
-            rule=rules.OneProbe(despite=lambda run, incident: getattr(incident.fault, "query_time", 1) <= 0.8),
+            rule=rules.OneProbe(despite=slow_queries(0.8)),
             examples=[
                 steady(
                     120,

@@ -7,7 +7,7 @@ from ..checking import Example, Exercise, Promise, Space, generators, rules
 from ..checking.rules.selections import ALONE, ANSWER_OR_REFUSAL, ANY_END, REFUSED
 from ..scenario import Burst, Cancel, DatabaseFails, Fault, Flush, Phase, Restart, Scenario, Silence, Traffic, Warm
 from .shared.promises import basics
-from .shared.traffic import NO_SUCH_IDS, PRODUCTS, misses, shoppers_leave
+from .shared.traffic import NO_SUCH_IDS, PRODUCTS, crowd, misses, shoppers_leave
 
 FLOOD = 500  # misses in one instant, which the database needs 1.25 s for
 SINGLES = misses(4, 2, 5_000)
@@ -33,12 +33,11 @@ def _overloads(rng: Random, turn: int) -> Scenario:
     """
 
     def overload(first: int) -> Phase:
-        ids = range(first, first + FLOOD)
         shapes: list[Phase] = [
-            Burst(FLOOD, ids),
-            Burst(FLOOD, ids, worker=rng.randrange(4)),
+            crowd(FLOOD, first),
+            crowd(FLOOD, first, worker=rng.randrange(4)),
             Burst(FLOOD, [first]),
-            Burst(FLOOD, range(NO_SUCH_IDS + first, NO_SUCH_IDS + first + FLOOD)),
+            crowd(FLOOD, NO_SUCH_IDS + first),
             misses(2_000, 0.3, first),
             misses(1_000, 0.8, first),
         ]

@@ -8,19 +8,8 @@ from ..checking import Example, Exercise, Promise, Space, at_each_step, generato
 from ..checking.excuses import BESIDE_THE_CACHE, DEATHS, ends_a_query
 from ..checking.rules.selections import WAITERS
 from ..checking.rules.waiting import abandoned_queries, failed_queries
-from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic
-from ..scenario.faults import (
-    Ask,
-    Cancel,
-    DatabaseFails,
-    Fault,
-    Kill,
-    Pause,
-    QueryEnds,
-    QueryStarts,
-    SlowDatabase,
-    SlowLink,
-)
+from ..scenario import Ask, Burst, Phase, Poll, Scenario, Silence, Traffic
+from ..scenario.faults import Cancel, DatabaseFails, Fault, Kill, Pause, QueryEnds, QueryStarts, SlowDatabase, SlowLink
 from .shared import promises
 from .shared.traffic import SLOW_QUERY, waiting
 
@@ -47,8 +36,7 @@ EXERCISE = Exercise(
     "mutex",
     "02-mutex",
     [
-        promises.right_for_waiters(),
-        *promises.basics()[1:],
+        *promises.basics_with_waiters(),
         Promise(
             "one-query",
             "A burst on a cold key costs one query over all workers, and all get the product.",

@@ -5,14 +5,14 @@ from dataclasses import replace
 from random import Random
 
 from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
-from ..checking.excuses import DEATHS
+from ..checking.excuses import DEATHS, brief, slow_queries
 from ..checking.history import overlapping
 from ..checking.rules.waiting import hung_queries, kills
 from ..scenario import Burst, Phase, Poll, Scenario, Silence
 from ..scenario.faults import Cancel, DatabaseFails, Kill, Pause, QueryStarts, RedisRefuses, SlowDatabase
 from ..trace import Incident
 from . import mutex
-from .shared.promises import OTHERS_ANSWERED, basics, right_for_waiters
+from .shared.promises import OTHERS_ANSWERED, basics_with_waiters
 from .shared.traffic import waiting
 
 LONG_QUERY, TAKEOVER, HUNG, BLIP = 5, 2, 8, 0.1  # seconds
@@ -22,13 +22,9 @@ CROWD = waiting(LONG_QUERY, timeout=60)
 ONE_REQUEST = Example("One request loads a product.", Scenario([Burst(1), Silence(12)], query_time=1.2))
 
 
-def is_merely_long(run: History, incident: Incident) -> bool:
-    return isinstance(incident.fault, SlowDatabase) and incident.fault.query_time <= LONG_QUERY
-
-
 def is_a_blip(run: History, incident: Incident) -> bool:
     """A short refusal in the middle of a query."""
-    is_short = isinstance(incident.fault, RedisRefuses) and incident.end - incident.start <= BLIP + 1e-6
+    is_short = run.is_of(incident, brief(RedisRefuses, BLIP))
     return is_short and bool(overlapping(run.queries, incident.start, incident.start - 1e-6))
 
 
@@ -58,13 +54,12 @@ EXERCISE = Exercise(
     "renewed-lease",
     "14-challenges",
     [
-        right_for_waiters(),
-        *basics()[1:],
+        *basics_with_waiters(),
         *(replace(mutex.EXERCISE.promise(name), spaces=["everyday"]) for name in FROM_THE_MUTEX),
         Promise(
             "long-query",
             "A query of up to {longest:s} is the only one for its product, over all workers.",
-            rule=rules.OneQuery(longest=LONG_QUERY, despite=is_merely_long),
+            rule=rules.OneQuery(longest=LONG_QUERY, despite=slow_queries(LONG_QUERY)),
             examples=[CROWD],
             hints=[
                 "The lease ran out while the holder was awaiting its query. Who else could have extended it?",
@@ -77,7 +72,7 @@ EXERCISE = Exercise(
         Promise(
             "quick-takeover",
             "If the loading worker is killed, another starts a query within {within:s}.",
-            rule=rules.TakesOver(TAKEOVER, [kills], after=DEATHS, most_faults=1, despite=is_merely_long),
+            rule=rules.TakesOver(TAKEOVER, [kills], after=DEATHS, most_faults=1, despite=slow_queries(LONG_QUERY)),
             examples=[CROWD.but(f"It is killed after {{{at}:s}}.", Kill(at=at, worker=0)) for at in (0.04, 3.1)],
             hints=[
                 "A dead worker renews nothing. How much of its lease was left when it died?",
@@ -87,7 +82,7 @@ EXERCISE = Exercise(
         Promise(
             "missed-renewal",
             "A holder that Redis refuses for {0.1:s} keeps its lock.",
-            rule=rules.OneQuery(longest=LONG_QUERY, after=is_a_blip, most_faults=1, despite=is_merely_long),
+            rule=rules.OneQuery(longest=LONG_QUERY, after=is_a_blip, most_faults=1, despite=slow_queries(LONG_QUERY)),
             examples=[replace(CROWD, then=at_a_renewal)],
             hints=[
                 "One renewal raised. What became of the task that sent it? And when would the next have been due?",

@@ -5,10 +5,10 @@ from random import Random
 from ..checking import Example, Exercise, History, Promise, Space, generators, kinds, rules
 from ..checking.excuses import ABANDONING, DEATHS, ends_a_query, recent
 from ..checking.rules.selections import ANY_END, NO_REFUSAL, unqueried, with_room
-from ..scenario import Burst, Cancel, DatabaseFails, Kill, Phase, Restart, Scenario, Silence
+from ..scenario import Cancel, DatabaseFails, Kill, Phase, Restart, Scenario, Silence
 from ..trace import Request
 from .shared.promises import basics
-from .shared.traffic import SLOW_QUERY, misses
+from .shared.traffic import SLOW_QUERY, crowd, misses
 
 LIMIT = 10
 BUSY = 8  # queries; below the limit, since a permit is also held for a few round trips around its query
@@ -24,20 +24,16 @@ def at_stake(run: History, request: Request) -> str:
 USES_THE_LIMIT = rules.Answered(of=with_room(BUSY), ending=NO_REFUSAL, despite=ends_a_query, at_stake=at_stake)
 
 
-def _crowd(size: int, first: int, worker: int | None = None) -> Burst:
-    return Burst(size, range(first, first + size), worker=worker)
-
-
 def _crowds(rng: Random, turn: int) -> Scenario:
     """Two crowds, and then a trickle that keeps the limit in use until a third comes."""
     workers, query_time = rng.choice((1, 2, 4, 7)), rng.choice((0.05, 0.2, SLOW_QUERY))
-    second = rng.choice((_crowd(14, 100), misses(round(14 / query_time), query_time, 100)))
+    second = rng.choice((crowd(14, 100), misses(round(14 / query_time), query_time, 100)))
     phases: list[Phase] = [
-        _crowd(rng.choice((4, 14)), 1, rng.choice((None, 0))),
+        crowd(rng.choice((4, 14)), 1, rng.choice((None, 0))),
         Silence(round(query_time * rng.choice((0.5, 1.5)), 3)),
         second,
         misses(1, rng.choice((9, 16)), 200),
-        _crowd(12, 300),
+        crowd(12, 300),
     ]
     return Scenario(phases, workers=workers, query_time=query_time)
 
@@ -45,11 +41,9 @@ def _crowds(rng: Random, turn: int) -> Scenario:
 _FAULTS = (kinds.CANCELS, kinds.FAILURES, kinds.KILLS, kinds.RESTARTS, kinds.REFUSALS)
 FLOOD = Example(
     "Forty different products are asked for at once, on eight workers.",
-    Scenario([_crowd(40, 1)], workers=8, query_time=0.2),
+    Scenario([crowd(40, 1)], workers=8, query_time=0.2),
 )
-AGAIN = Example(
-    "Ten requests come at once, and then ten more.", Scenario([_crowd(10, 1), Silence(0.1), _crowd(10, 100)])
-)
+AGAIN = Example("Ten requests come at once, and then ten more.", Scenario([crowd(10, 1), Silence(0.1), crowd(10, 100)]))
 
 EXERCISE = Exercise(
     "shared-limit",
@@ -70,7 +64,7 @@ EXERCISE = Exercise(
                 Example(
                     "Worker 0 has ten slow queries under way when worker 1 restarts. Then ten more requests come.",
                     Scenario(
-                        [_crowd(10, 1, 0), Silence(0.4), _crowd(10, 100)],
+                        [crowd(10, 1, 0), Silence(0.4), crowd(10, 100)],
                         faults=[Restart(at=0.1, worker=1)],
                         query_time=SLOW_QUERY,
                     ),
@@ -101,11 +95,11 @@ EXERCISE = Exercise(
             rule=USES_THE_LIMIT,
             examples=[
                 Example(
-                    "Ten different products are asked for at once, all on one worker.", Scenario([_crowd(10, 1, 0)])
+                    "Ten different products are asked for at once, all on one worker.", Scenario([crowd(10, 1, 0)])
                 ),
                 Example(
                     "Forty different products are asked for at once, and ten more when those queries are over.",
-                    Scenario([_crowd(40, 1), Silence(0.2), _crowd(10, 100)]),
+                    Scenario([crowd(40, 1), Silence(0.2), crowd(10, 100)]),
                 ),
             ],
             hints=[
@@ -138,7 +132,7 @@ EXERCISE = Exercise(
                     "Worker 0 is killed with six queries under way. {2:rate} requests a second keep missing the cache, "
                     "and after {7:s} ten come at once.",
                     Scenario(
-                        [_crowd(6, 1, 0), Silence(0.1), misses(2, 7, 100), _crowd(10, 200)],
+                        [crowd(6, 1, 0), Silence(0.1), misses(2, 7, 100), crowd(10, 200)],
                         faults=[Kill(at=0.03, worker=0)],
                     ),
                 )

@@ -28,12 +28,8 @@ EXERCISE = Exercise(
     "singleflight",
     "03-singleflight",
     [
-        promises.right_for_waiters(),
-        *promises.basics()[1:],
-        Promise(
-            "one-per-worker",
-            "A cold key costs at most one query per worker, even when a miss comes back late.",
-            rule=rules.OneQuery(each_worker=True, then=5, despite=SlowLink),
+        *promises.basics_with_waiters(),
+        promises.one_per_worker(
             in_examples=[promises.OTHERS_ANSWERED],
             examples=[
                 Example(

@@ -3,9 +3,9 @@
 from ..checking import Example, Exercise, History, Promise, delaying_each_command, generators, kinds, rules
 from ..checking.excuses import brief
 from ..checking.rules.changes import Later
-from ..scenario import Ask, Burst, Change, DatabaseFails, Fault, Pause, Poll, Scenario, Silence, SlowDatabase, SlowLink
+from ..scenario import Burst, Change, DatabaseFails, Fault, Pause, Poll, Scenario, Silence, SlowDatabase, SlowLink
 from .shared.promises import OTHERS_ANSWERED, basics
-from .shared.traffic import asks_after
+from .shared.traffic import asks_after, asks_at
 
 AT_ONCE = 1e-5
 READS = 40.0  # when the slow reader comes: whatever start() put into the cache has expired by then
@@ -31,10 +31,6 @@ def reader(story: str, *faults: Fault, product: int = 1) -> Example:
     return Example(story, Scenario([Silence(READS), Burst(1, [product], worker=1)], faults=faults, timeout=600))
 
 
-def asks_at(*moments: float, product: int = 1) -> list[Ask]:
-    return [Ask(product, at=at, worker=worker) for at in moments for worker in range(4)]
-
-
 def changed(product: int, delete: bool, happens: str) -> Example:
     slow = SlowLink(at=0.9, seconds=0.2, out=0.02, worker=0)
     return Example(
@@ -52,7 +48,7 @@ def overtaken(seconds: float, product: int = 1, delete: bool = False, happens: s
         f"Request 0's query reads product {product} and takes {{{seconds}:s}}. Meanwhile the product {happens}.",
         SlowDatabase(seconds, at=READS, seconds=0.09),
         Change(product, at=READS + 0.1, delete=delete),
-        *asks_at(READS + seconds + 0.05, READS + seconds + 1, product=product),
+        *asks_at(product, READS + seconds + 0.05, READS + seconds + 1),
         *asks_after(product, seconds + 1),
         product=product,
     )
@@ -122,14 +118,14 @@ EXERCISE = Exercise(
                 delaying_each_command(
                     reader("Request 0 loads product 1."),
                     "One of its commands takes {0.3:s} to reach Redis, and meanwhile the price changes.",
-                    lambda sent: [Change(1, at=sent + 0.1), *asks_at(sent + 0.5), *asks_after(1, 1)],
+                    lambda sent: [Change(1, at=sent + 0.1), *asks_at(1, sent + 0.5), *asks_after(1, 1)],
                     of=lambda run, step: step.request == 0,
                     out=0.3,
                 ),
                 delaying_each_command(
                     RACE,
                     "One of that request's later commands takes {0.3:s} to reach Redis, and others ask meanwhile.",
-                    lambda sent: asks_at(sent + 0.1, sent + 0.5),
+                    lambda sent: asks_at(1, sent + 0.1, sent + 0.5),
                     of=lambda run, step: step.request == 0 and step.began >= READS + 0.1,
                     out=0.3,
                 ),

@@ -1,34 +1,24 @@
 """A blocking service shares its loads, and never lets the database take all of a worker's threads."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
-from typing import Any
 
 from ..checking import Example, Exercise, History, Promise, Space, generators, rules
 from ..checking.excuses import BESIDE_THE_CACHE
 from ..checking.rules import Violation, selections
 from ..checking.rules.database import Level
 from ..checking.rules.waiting import failed_queries
-from ..scenario import (
-    Ask,
-    Burst,
-    DatabaseFails,
-    Mix,
-    Phase,
-    Poll,
-    QueryEnds,
-    Scenario,
-    Silence,
-    SlowDatabase,
-    SlowLink,
-    Traffic,
-)
-from .shared.promises import basics, no_growth, own_copy
+from ..scenario import Burst, Mix, Phase, Poll, Scenario, Silence, Traffic
+from ..scenario.faults import Ask, DatabaseFails, QueryEnds, SlowDatabase, SlowLink
+from .shared.promises import basics, no_growth, one_per_worker, own_copy
 
 THREADS = 8
 WAITERS = 3  # that a worker must have room for, beside the request that loads
 ROOM = 1_000
 LAMP = 2
+
+_shop = partial(Scenario, workers=1, threads=THREADS)
 
 
 @dataclass(frozen=True)
@@ -37,10 +27,6 @@ class Blocks(rules.AtOnce):
         return Violation(
             "The second request waits for the thread.", "Both were served at once, as an `async def get` does.", [0, 1]
         )
-
-
-def _shop(*phases: Phase, **fields: Any) -> Scenario:
-    return Scenario(phases, **{"workers": 1, "threads": THREADS, **fields})
 
 
 def _with_threads(space: Space) -> Space:
@@ -57,7 +43,7 @@ def _meetings(rng: Random, turn: int) -> Scenario:
     for crowd in (2, WAITERS + 1) * 3:
         phases += [Burst(crowd, keys), Silence(rng.choice((0.3, 3, 12))), Burst(2, keys), Silence(40)]
     latecomers = [Ask(keys[0], at=QueryEnds(n)) for n in (1, 3, 5) for _ in range(2)]
-    return _shop(*phases, faults=latecomers, shuffle=True)
+    return _shop(phases, faults=latecomers, shuffle=True)
 
 
 EXERCISE = Exercise(
@@ -72,21 +58,18 @@ EXERCISE = Exercise(
             examples=[
                 Example(
                     "Two products are asked for at once, on a worker that has one thread.",
-                    _shop(Burst(2, 2), threads=1),
+                    _shop([Burst(2, 2)], threads=1),
                 )
             ],
             hints=["This is the one lab that asks for a style.", "Write `def get`, with no async and no await."],
             spaces=[],
         ),
-        Promise(
-            "one-per-worker",
-            "A cold key costs at most one query per worker, even when a miss comes back late.",
-            rule=rules.OneQuery(each_worker=True, then=5, despite=SlowLink),
+        one_per_worker(
             examples=[
-                Example("Forty requests come at once for a product that is not cached.", _shop(Burst(40), workers=4)),
+                Example("Forty requests come at once for a product that is not cached.", _shop([Burst(40)], workers=4)),
                 Example(
                     "The reply to request 0's first command takes {0.3:s}. Meanwhile request 1 loads the product.",
-                    _shop(Poll(0.005, 0.01), faults=[SlowLink(at=0, seconds=0.001, back=0.3)]),
+                    _shop([Poll(0.005, 0.01)], faults=[SlowLink(at=0, seconds=0.001, back=0.3)]),
                 ),
             ],
             hints=[
@@ -101,11 +84,11 @@ EXERCISE = Exercise(
             f"A request is answered unless its worker has more than {WAITERS} others.",
             rule=rules.Answered(of=selections.with_few_others(WAITERS)),
             examples=[
-                Example("Four requests come to one worker for one product.", _shop(Burst(4), query_time=0.8)),
-                Example("Four requests come to one worker for four products.", _shop(Burst(4, 4), query_time=0.8)),
+                Example("Four requests come to one worker for one product.", _shop([Burst(4)], query_time=0.8)),
+                Example("Four requests come to one worker for four products.", _shop([Burst(4, 4)], query_time=0.8)),
                 Example(
                     "For {8:s}, four requests at a time come to one worker, for ids that do not exist.",
-                    _shop(*(Burst(4, [-1, -2]), Silence(1)) * 8),
+                    _shop([Burst(4, [-1, -2]), Silence(1)] * 8),
                 ),
             ],
             hints=[
@@ -121,7 +104,7 @@ EXERCISE = Exercise(
             examples=[
                 Example(
                     f"The lamp is cached. Then queries take {{0.8:s}}, while it and {words} are asked for.",
-                    _shop(*_crowd_beside_the_lamp(others), faults=[SlowDatabase(0.8, at=0.9)]),
+                    _shop(_crowd_beside_the_lamp(others), faults=[SlowDatabase(0.8, at=0.9)]),
                 )
                 for words, others in (("one other product", range(1, 2)), ("many other products", range(10, 200)))
             ],
@@ -138,7 +121,8 @@ EXERCISE = Exercise(
             rule=rules.TakesOver(0.1, [failed_queries], each_worker=True, despite=DatabaseFails),
             examples=[
                 Example(
-                    "Three requests wait for a query that fails.", _shop(Poll(0.01, 0.03), faults=[DatabaseFails(at=0)])
+                    "Three requests wait for a query that fails.",
+                    _shop([Poll(0.01, 0.03)], faults=[DatabaseFails(at=0)]),
                 )
             ],
             hints=[

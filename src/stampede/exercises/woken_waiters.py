@@ -8,7 +8,7 @@ from ..checking.rules.waiting import abandoned_queries, absent_ids, failed_queri
 from ..scenario import Burst, Cancel, CommandRuns, DatabaseFails, Phase, Poll, QueryStarts, Scenario, Silence, SlowLink
 from ..trace.problems import plural
 from . import mutex
-from .shared.promises import basics, right_for_waiters
+from .shared.promises import basics_with_waiters
 from .shared.traffic import ABSENT, SLOW_QUERY, waiting
 
 WAITING = waiting(SLOW_QUERY)
@@ -37,8 +37,7 @@ EXERCISE = Exercise(
     "woken-waiters",
     "14-challenges",
     [
-        right_for_waiters(),
-        *basics()[1:],
+        *basics_with_waiters(),
         *map(mutex.EXERCISE.promise, ("one-query", "killed-holder")),
         Promise(
             "no-polling",

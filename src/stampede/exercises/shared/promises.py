@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from ...checking.excuses import ABANDONING
 from ...checking.history import HARMFUL, Kinds
 from ...checking.rules.selections import BYSTANDERS, LATER, NO_EXCEPTION
 from ...scenario import Burst, Phase, Poll, Scenario, Silence
-from ...scenario.faults import CallersEdit, Cancel, Change, DatabaseFails, Kill, QueryStarts
+from ...scenario.faults import CallersEdit, Cancel, Change, DatabaseFails, Kill, QueryStarts, SlowLink
 from .traffic import ABSENT, SLOW_QUERY
 
 # For the examples whose faults should harm nobody but the first request.
@@ -54,9 +55,9 @@ def right(**shop: Any) -> Promise:
     )
 
 
-def right_for_waiters() -> Promise:
-    """`right`, also for those who wait for a load that leaves nothing in the cache."""
-    return replace(
+def basics_with_waiters() -> list[Promise]:
+    """The four, where `right` also looks at those who wait for a load that leaves nothing in the cache."""
+    for_waiters = replace(
         right(),
         examples=[
             *right().examples,
@@ -76,6 +77,7 @@ def right_for_waiters() -> Promise:
             "the id into every key, and json.loads a hit.",
         ],
     )
+    return [for_waiters, cached(), fresh(), heals()]
 
 
 def cached(seconds: int = 25, *, after: float = 0, until: Kinds = (), **shop: Any) -> Promise:
@@ -198,6 +200,14 @@ def no_growth(room: int, rate: float = 200) -> Promise:
         spaces=["many ids"],
         by_ttl=True,
     )
+
+
+one_per_worker = partial(
+    Promise,
+    "one-per-worker",
+    "A cold key costs at most one query per worker, even when a miss comes back late.",
+    rule=rules.OneQuery(each_worker=True, then=5, despite=SlowLink),
+)
 
 
 def cancel_safe() -> Promise:

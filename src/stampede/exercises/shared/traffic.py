@@ -25,16 +25,25 @@ def misses(rate: int, seconds: float, first: int = 1) -> Poll:
     return Poll(seconds, seconds, range(first, first + round(rate * seconds)))
 
 
+def crowd(size: int, first: int, worker: int | None = None) -> Burst:
+    """Requests in one instant for the ids from `first` up, each of them once."""
+    return Burst(size, range(first, first + size), worker=worker)
+
+
 def shoppers_leave(opening: Poll) -> list[Cancel]:
     """Cancels each request of a scenario's first phase in the middle of its query."""
     gap = opening.seconds / opening.requests
     return [Cancel(request=number, at=number * gap + 0.025) for number in range(opening.requests)]
 
 
-def asks_after(product: int, *delays: float, change: int = 1) -> list[Ask]:
-    """A request on each of the four workers, at each of `delays` after the `change`-th `on_change` has returned."""
-    moments = [ChangeReturns(change, delay=delay) for delay in delays]
+def asks_at(product: int, *moments: float | ChangeReturns) -> list[Ask]:
+    """A request on each of the four workers, at each of the `moments`."""
     return [Ask(product, at=moment, worker=worker) for moment in moments for worker in range(4)]
+
+
+def asks_after(product: int, *delays: float, change: int = 1) -> list[Ask]:
+    """The same, at each of `delays` after the `change`-th `on_change` has returned."""
+    return asks_at(product, *(ChangeReturns(change, delay=delay) for delay in delays))
 
 
 def watching_expiries(story: str, before: Scenario, *, every: float, seconds: float) -> Example:
