@@ -1,9 +1,11 @@
 """The exceptions that a learner raises, catches or reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+Choice = TypeVar("Choice")
 
 
 class Unavailable(Exception):
@@ -71,6 +73,13 @@ class LimitExceeded(ServiceError):
 
 class Stalled(LimitExceeded):
     """The limit was one of time."""
+
+
+def choose(name: str, choices: Mapping[str, Choice], refusal: str) -> Choice:
+    """The `refusal` comes before a name that is not among them, as in "There is no lab"."""
+    if not isinstance(name, str) or name not in choices:
+        raise StampedeError(f"{refusal} {name!r}. Choose from: {', '.join(choices)}.")
+    return choices[name]
 
 
 def require_number(name: str, value: object, low: float = 0, high: float = math.inf, *, whole: bool = False) -> None:

@@ -9,7 +9,7 @@ from ..checking.history import HARMFUL
 from ..checking.rules import Rule
 from ..checking.rules.selections import ANSWER_OR_REFUSAL
 from ..checking.scale import Scale
-from ..errors import StampedeError
+from ..errors import choose
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, Unknown, Warm
 from ..scenario.faults import Cancel, Change, Fault, Flush, Kill, QueryStarts, RedisRefuses, SlowDatabase
 
@@ -43,9 +43,8 @@ class Failure:
 
     def scenario(self, name: str, seed: int) -> Scenario:
         """As it is played."""
-        if name not in self.examples:
-            raise StampedeError(f"{self.name} has no scenario {name!r}. Choose from: {', '.join(self.examples)}.")
-        return self.scale.stretch(self.examples[name].scenario).but(seed=seed)
+        example = choose(name, self.examples, f"{self.name} has no scenario")
+        return self.scale.stretch(example.scenario).but(seed=seed)
 
 
 def _shop(story: str, *parts: Phase | Fault, products: int = 20, **fields: Any) -> Example:
@@ -241,7 +240,4 @@ REPEATS = _shop("", Poll(0.1, 0.8), timeout=1).scenario
 
 
 def find(name: str, failures: Sequence[Failure] = FAILURES) -> Failure:
-    for failure in failures:
-        if failure.name == name:
-            return failure
-    raise StampedeError(f"There is no failure {name!r}. Choose from: {', '.join(f.name for f in FAILURES)}.")
+    return choose(name, {failure.name: failure for failure in failures}, "There is no failure")

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
-from ..errors import StampedeError
+from ..errors import StampedeError, choose
 from ..trace.problems import plural
 from ..view.picture import WIDTH, Picture, show, title_room
 from ..view.style import COLOURS
@@ -27,8 +27,6 @@ _LEGEND = {
 _HEADERS = ["requests", "queries", "at once", "p99 ms", "errors", "refused", "stale s", "Redis commands"]
 _KEY = "With a !, the service broke the limit, left requests unanswered or could not run to its end."
 _ROW, _HEAD, _NAMES = 0.26, 0.85, 1.45  # inches
-
-Choice = TypeVar("Choice")
 
 
 class Text(str):
@@ -69,28 +67,24 @@ class Board(Picture):
         told = [f"{what} {', '.join(names)}" for what, names in parts.items() if names]
         return f"{row} {', and '.join(told) or 'held in every column shown'}"
 
+    def _row(self, row: str) -> Mapping[str, Score]:
+        return choose(row, self.scores, "This board has no row")
+
     def __getitem__(self, cell: tuple[str, str]) -> Score:
         if not (isinstance(cell, tuple) and len(cell) == 2):
             raise StampedeError('A cell has a row and a failure, as in board["mutex", "hot key"].')
         row, failure = cell
-        return _choose("failure", failure, _choose("row", row, self.scores))
+        return choose(failure, self._row(row), "This board has no failure")
 
     def held(self, row: str) -> list[str]:
         """The failures under which a row held."""
-        return [failure for failure, score in _choose("row", row, self.scores).items() if score.held]
+        return [failure for failure, score in self._row(row).items() if score.held]
 
     def details(self, name: str) -> Text:
         """All the figures of one row, or of one failure."""
-        if name in self.scores:
-            heading, scores = name, self.scores[name]
-        elif name in [failure.name for failure in self.failures]:
-            heading, scores = (
-                f"{name}: {find(name, self.failures).story}",
-                {row: self[row, name] for row in self.scores},
-            )
-        else:
-            names = [*self.scores, *(failure.name for failure in self.failures)]
-            raise StampedeError(f"This board has no row or failure {name!r}. Choose from: {', '.join(names)}.")
+        columns = {failure.name: {row: self[row, failure.name] for row in self.scores} for failure in self.failures}
+        scores = choose(name, {**columns, **self.scores}, "This board has no row or failure")
+        heading = name if name in self.scores else f"{name}: {find(name, self.failures).story}"
         lines = [
             [key, _marked(s.verdict, s), s.scenario, *(astuple(s.figures) if s.figures else ())]
             for key, s in scores.items()
@@ -153,12 +147,6 @@ class Board(Picture):
         shown = {score.verdict for scores in self.scores.values() for score in scores.values()}
         key = " ".join(words for verdict, words in _LEGEND.items() if verdict in shown)
         figure.text(_NAMES / WIDTH, 0.12 / height, key, size=8.5)
-
-
-def _choose(kind: str, name: str, choices: Mapping[str, Choice]) -> Choice:
-    if name not in choices:
-        raise StampedeError(f"This board has no {kind} {name!r}. Choose from: {', '.join(choices)}.")
-    return choices[name]
 
 
 def _marked(text: str, score: Score) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from ..errors import StampedeError
+from ..errors import choose
 from ..scenario.timings import Timings
 from .examples import Example
 from .rules import Rule
@@ -65,8 +65,4 @@ class Exercise:
         return replace(self, promises=[replace(p, scale=Scale.of(timings, p.by_ttl)) for p in self.promises])
 
     def promise(self, name: str) -> Promise:
-        for promise in self.promises:
-            if promise.name == name:
-                return promise
-        names = ", ".join(promise.name for promise in self.promises)
-        raise StampedeError(f"{self.name} has no promise {name!r}. Choose from: {names}.")
+        return choose(name, {promise.name: promise for promise in self.promises}, f"{self.name} has no promise")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tabulate import tabulate
 
-from ..errors import StampedeError
+from ..errors import StampedeError, choose
 from ..trace import Trace
 from ..trace.problems import plural
 from . import series
@@ -34,9 +34,7 @@ class Chart(Picture):
         )
 
     def __getitem__(self, name: str) -> Trace:
-        if name not in self.traces:
-            raise StampedeError(f"This chart has no trace {name!r}. Choose from: {', '.join(self.traces)}.")
-        return self.traces[name]
+        return choose(name, self.traces, "This chart has no trace")
 
     @property
     def _names(self) -> list[str]:
