@@ -6,14 +6,19 @@ from typing import Any
 
 from ..checking import Example, Ttl, rules
 from ..checking.history import HARMFUL
-from ..checking.rules import Rule
 from ..checking.rules.selections import ANSWER_OR_REFUSAL
 from ..checking.scale import Scale
 from ..errors import choose
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, Unknown, Warm
 from ..scenario.faults import Cancel, Change, Fault, Flush, Kill, QueryStarts, RedisRefuses, SlowDatabase
 
-UNITS = {"queries": "queries", "at_once": "at once", "unanswered": "unanswered", "stale_s": "stale, s"}
+# For each kind of rule: the one of `Figures` that the board shows, and its unit.
+FIGURES = {
+    rules.Queries: ("queries", "queries"),
+    rules.AtOnce: ("at_once", "at once"),
+    rules.Answered: ("unanswered", "unanswered"),
+    rules.ServesChanges: ("stale_s", "stale, s"),
+}
 ANSWERED = rules.Answered(despite=HARMFUL)
 MAY_REFUSE = rules.Answered(ending=ANSWER_OR_REFUSAL, despite=HARMFUL)
 
@@ -21,11 +26,9 @@ MAY_REFUSE = rules.Answered(ending=ANSWER_OR_REFUSAL, despite=HARMFUL)
 @dataclass(frozen=True)
 class Failure:
     name: str
-    figure: str  # the one of `Figures` that the board shows
-    most: float  # that the rule allows that figure to be
-    rule: Rule[Any]
+    rule: rules.Rule[Any]
     examples: dict[str, Example]  # two, by names that fit into a sentence; the first gives a held cell its figure
-    also: Sequence[Rule[Any]] = (ANSWERED,)
+    also: Sequence[rules.Rule[Any]] = (ANSWERED,)
     scale: Scale = Scale()
     at_expiry: bool = False  # it takes place only if a product expires
 
@@ -34,12 +37,19 @@ class Failure:
         return self.scale.say(next(iter(self.examples.values())).story)
 
     @property
-    def limit(self) -> float:
-        return self.most * self.scale.unit if self.figure == "stale_s" else self.most
+    def figure(self) -> str:
+        return FIGURES[type(self.rule)][0]
 
     @property
     def unit(self) -> str:
-        return UNITS[self.figure]
+        return FIGURES[type(self.rule)][1]
+
+    @property
+    def limit(self) -> float:
+        """The most that the rule allows the figure to be."""
+        if isinstance(self.rule, rules.ServesChanges):
+            return self.rule.within * self.scale.unit
+        return getattr(self.rule, "most", 0)
 
     def scenario(self, name: str, seed: int) -> Scenario:
         """As it is played."""
@@ -84,8 +94,6 @@ def _racing(seconds: float) -> Example:
 FAILURES = (
     Failure(
         "hot key",
-        "queries",
-        10,
         rules.Queries(10),
         {
             "a busy expiry": _shop(
@@ -101,8 +109,6 @@ FAILURES = (
     ),
     Failure(
         "avalanche",
-        "at_once",
-        20,
         rules.AtOnce(20),
         {
             "a first expiry": _shop(
@@ -120,8 +126,6 @@ FAILURES = (
     ),
     Failure(
         "repeated unknown",
-        "queries",
-        5,
         rules.Queries(5),
         {
             "a crowd": _shop("Id -1 is asked for 50 times in {3:s}.", Poll(0.06, 3, [-1])),
@@ -132,8 +136,6 @@ FAILURES = (
     ),
     Failure(
         "endless unknowns",
-        "queries",
-        5,
         rules.Queries(5),
         {
             "a crowd": _shop(
@@ -148,22 +150,16 @@ FAILURES = (
     ),
     Failure(
         "killed worker",
-        "unanswered",
-        0,
         rules.Answered(after=Kill, despite=Flush),
         _lost_load("the first worker to query dies", Kill(at=_MID_QUERY), round_trip=_SLOW_TRIP),
     ),
     Failure(
         "cancelled request",
-        "unanswered",
-        0,
         rules.Answered(after=Cancel, despite=Flush),
         _lost_load("the shopper behind the first query leaves", Cancel(at=_MID_QUERY)),
     ),
     Failure(
         "slow database",
-        "at_once",
-        50,
         rules.AtOnce(50, despite=HARMFUL),
         {
             "a short spell": _shop(
@@ -188,8 +184,6 @@ FAILURES = (
     ),
     Failure(
         "price change",
-        "stale_s",
-        1,
         rules.ServesChanges(1),
         {
             "one change": _shop(
@@ -205,16 +199,12 @@ FAILURES = (
     ),
     Failure(
         "racing change",
-        "stale_s",
-        1,
         rules.ServesChanges(1),
         {"a short load": _racing(0.3), "a long load": _racing(0.9)},
         (rules.OnChangeReturns(1, despite=HARMFUL), ANSWERED),
     ),
     Failure(
         "Redis outage",
-        "at_once",
-        20,
         rules.AtOnce(20, despite=RedisRefuses),
         {
             "a short outage": _shop(
