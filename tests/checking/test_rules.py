@@ -31,6 +31,9 @@ AFTER_A_KILL = Promise("survives", "", rule=rules.Answered(after=Kill), examples
         (rules.OneQuery(), KILLED, False, False),  # the kill excuses it
         (rules.Answered(after=Kill), KILLED, True, False),
         (rules.Answered(after=Kill), CROWD, False, False),
+        (rules.AtOnce(2), CROWD, True, True),
+        (rules.AtOnce(2, each=["worker"]), CROWD, True, False),
+        (rules.AtOnce(1, each=["product"]), Scenario([Burst(4, 4)]), False, False),  # no two want the same product
         (rules.Fresh(36), CROWD, False, False),
     ],
 )

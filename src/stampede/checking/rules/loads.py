@@ -10,6 +10,7 @@ from ...scenario.faults import Change, DatabaseFails, Pause, RedisFault, SlowLin
 from ...trace import Query
 from ..excuses import DEATHS, JOINED, RECOVERY, all_but, is_settled, lag, on, recent
 from ..history import OUTAGE, History, Kinds, grouped
+from .changes import announcements
 from .rule import Rule, Violation
 
 
@@ -136,8 +137,7 @@ class Cached(Rule[Pair]):
             end = later[0].ended
         else:
             return False
-        announced = [i for i in run.incidents if self.other_changes and isinstance(i.fault, Change) and i.fault.notify]
-        changes = (*announced, *run.changes_of(load.product))
+        changes = (*(announcements(run) if self.other_changes else ()), *run.changes_of(load.product))
         return (
             getattr(run.asker(load), "outcome", None) == "ok"
             and not load.failed
