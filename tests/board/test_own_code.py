@@ -81,6 +81,22 @@ def test_a_scaled_board_tells_the_same_defences_apart(ttl, query_time):
     assert board["Mutex", "price change"].figures.stale_s == pytest.approx(ttl, abs=25 * query_time)
 
 
+@pytest.mark.parametrize("ttl", [86_400, 31 * 86_400])
+def test_a_board_for_a_ttl_of_days_tells_the_same_defences_apart_with_few_requests(ttl):
+    rows = {cls.__name__: blocking.fitted(cls, ttl, 0.05) for cls in (blocking.Jitter, blocking.Mutex)}
+    board = scoreboard(rows, failures=["hot key", "price change"], ttl=ttl)
+    assert (board.held("Jitter"), board.held("Mutex")) == ([], ["hot key"])
+    assert board["Jitter", "hot key"].scenario == "a busy expiry" and board["Mutex", "hot key"].figures.requests < 10_000
+    assert board["Mutex", "price change"].figures.stale_s == pytest.approx(ttl, rel=0.03)
+
+
+@pytest.mark.parametrize(("share", "rule", "kept"), [(1, "cached", True), (1.3, "fresh", False), (0.7, "cached", False)])
+def test_a_search_holds_a_service_to_a_ttl_of_a_month(share, rule, kept, capsys):
+    month = 30 * 86_400
+    report = search(blocking.fitted(blocking.CacheAside, share * month, 0.05), only=rule, ttl=month, runs=0)
+    assert report.passed == kept and not re.search(r"\de[+-]\d|\b0 (requests|times)", capsys.readouterr().out)
+
+
 @pytest.mark.parametrize(("ttl", "broken"), [(300, set()), (200, {"cached"}), (400, {"fresh"})])
 def test_a_check_holds_a_service_to_the_ttl_that_is_named(ttl, broken, capsys):
     report = check("cache-aside", blocking.fitted(blocking.CacheAside, ttl, 0.05), ttl=300, runs=0)
@@ -106,7 +122,8 @@ def test_a_scaled_failure_is_told_and_printed_in_real_seconds():
 @pytest.mark.parametrize(
     ("exercise", "timings", "told"),
     [
-        ("mutex", {"ttl": 86_400}, "at most 3,600 s"),
+        ("mutex", {"ttl": 40 * 86_400}, "at most 2,678,400 s"),
+        ("xfetch", {"ttl": 86_400}, "at most 3,600 s"),
         ("mutex", {"ttl": 1}, "at least 2.5 s"),
         ("breaker", {"query_time": 0.1}, "at least 60 s"),
         ("mutex", {"query_time": "fast"}, "must be a number"),

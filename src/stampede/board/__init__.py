@@ -46,7 +46,7 @@ def service(row: str) -> type:
 
 def _failures(timings: Timings) -> list[Failure]:
     timings.require_queries_per_ttl(50, "The scoreboard")
-    return [replace(failure, scale=Scale.of(timings)) for failure in FAILURES]
+    return [failure.scaled(Scale.of(timings)) for failure in FAILURES]
 
 
 def _play(

@@ -1,7 +1,7 @@
 """The board's columns. Each has a small family of scenarios, rules that must survive them, and a figure to show."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..checking import Example, Ttl, rules
@@ -21,6 +21,8 @@ FIGURES = {
 }
 ANSWERED = rules.Answered(despite=HARMFUL)
 MAY_REFUSE = rules.Answered(ending=ANSWER_OR_REFUSAL, despite=HARMFUL)
+MOST_STRETCH = 10  # times the course's requests; with a TTL that would take more, traffic comes in spells
+SPELLS = 60
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,31 @@ class Failure:
             return self.rule.within * self.scale.unit
         return getattr(self.rule, "most", 0)
 
+    def scaled(self, scale: Scale) -> "Failure":
+        is_long = scale.ttls(1) > MOST_STRETCH
+        examples = {name: _in_spells(each, scale) if is_long else each for name, each in self.examples.items()}
+        return replace(self, scale=scale, examples=examples)
+
     def scenario(self, name: str, seed: int) -> Scenario:
         """As it is played."""
         example = choose(name, self.examples, f"{self.name} has no scenario")
         return self.scale.stretch(example.scenario).but(seed=seed)
+
+
+def _in_spells(example: Example, scale: Scale) -> Example:
+    """Traffic that lasts for a part of the TTL keeps its rate, and comes in short spells all through that time."""
+    phases: list[Phase] = []
+    for phase in example.scenario.phases:
+        if isinstance(phase, Poll) and isinstance(phase.seconds, Ttl) and not isinstance(phase.every, Ttl):
+            apart = scale.ttls(phase.seconds) / SPELLS
+            for seconds in (min(apart, float(phase.seconds)), *[2 * phase.seconds / SPELLS] * (SPELLS - 1)):
+                phases += [replace(phase, seconds=seconds), Silence(apart - seconds)]
+        else:
+            phases.append(phase)
+    if len(phases) == len(example.scenario.phases):
+        return example
+    story = f"{example.story} Since the TTL is long, the requests come in {SPELLS} spells."
+    return replace(example, story=story, scenario=example.scenario.but(phases=phases))
 
 
 def _shop(story: str, *parts: Phase | Fault, products: int = 20, **fields: Any) -> Example:

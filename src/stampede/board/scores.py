@@ -88,7 +88,7 @@ def score(failure: Failure, scenario: str, trace: Trace | ServiceError) -> Score
         return Score("halted", "halted", None, str(trace), unplayable=isinstance(trace, Unplayable), scenario=scenario)
     run, figures = History(trace, failure.examples[scenario].scenario, failure.scale), Figures.of(trace)
     figure = getattr(figures, failure.figure)
-    headline = f"{figure:,}" if isinstance(figure, int) else f"{figure:.1f}"
+    headline = f"{figure:,}" if isinstance(figure, int) else f"{figure:,.1f}"
     verdict: Rating = "held"
     notes = [problem.text for problem in trace.problems if problem.kind != "runner"]
     if violation := first_violation(run, [failure.rule, Right(), *failure.also]):

@@ -106,7 +106,7 @@ def _endurance(rng: Random, turn: int) -> Scenario:
         phases: list[Phase] = [Poll(2, 2, 200), Silence(27), Poll(1, 15, 200)]
         changes = [Change(product, at=2.5, notify=False) for product in range(1, 201)]
     else:
-        phases = [Poll(1, 500)] * 3  # a phase may not outlast a day when it is stretched
+        phases = [Poll(1, 500)] * 3
         changes = [Change(1, at=round(at + rng.random(), 2), notify=False) for at in range(1, 1_500, 47)]
     return Scenario(phases, faults=changes, workers=rng.randint(2, 4), products=200, query_time=0.01, pool=100)
 

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ..errors import choose
-from ..scenario.timings import Timings
+from ..scenario.timings import LONGEST_TTL, Timings
 from .examples import Example
 from .rules import Rule
 from .scale import Scale
@@ -50,6 +50,7 @@ class Exercise:
     part: int = 1  # its place in the lab
     spaces: Sequence[Space] = ()
     queries_per_ttl: int = 600  # the fewest for which its promises are fair; the course's own shop has 600
+    longest_ttl: int = LONGEST_TTL  # less if its examples keep a key busy for a whole TTL
 
     @property
     def runs(self) -> int:
@@ -62,6 +63,7 @@ class Exercise:
 
     def scaled(self, timings: Timings) -> "Exercise":
         timings.require_queries_per_ttl(self.queries_per_ttl, f"The check {self.name!r}")
+        timings.require_ttl_up_to(self.longest_ttl, f"The check {self.name!r}")
         return replace(self, promises=[replace(p, scale=Scale.of(timings, p.by_ttl)) for p in self.promises])
 
     def promise(self, name: str) -> Promise:

@@ -4,6 +4,7 @@ Scenarios and rules are written in the course's seconds. A scenario is stretched
 shrunk back before it is judged. The reader is shown the real run, and words in real seconds.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from string import Formatter
@@ -11,7 +12,6 @@ from typing import Any
 
 from ..scenario import Scenario
 from ..scenario.faults import Event
-from ..scenario.phases import DAY
 from ..scenario.timings import Timings
 from ..trace import Trace
 from ..trace.records import TIMES
@@ -55,8 +55,7 @@ class Scale:
             if name == "rate":
                 return value / self.unit
             is_fault_length = hasattr(part, "at") and name not in _MOMENTS
-            time = value * (self.pace if name in _PACED or is_fault_length and value <= SHORT else self.unit)
-            return min(time, DAY) if is_fault_length else time
+            return value * (self.pace if name in _PACED or is_fault_length and value <= SHORT else self.unit)
 
         steps = round(scenario.max_steps * max(self.unit, self.ttl, 1))
         return _retimed(self.resolve(scenario), real).but(max_steps=steps)
@@ -87,17 +86,17 @@ class Scale:
         real = value * self.unit
         match unit:
             case "s":
-                return f"{round(real, 3) or round(real, 4):,g} s"
+                return f"{round(real, 3) or round(real, 4):,.10g} s"
             case "ms":
                 return f"{1000 * real:,.0f} ms"
             case "min":
-                return f"{round(real / 60, 1):,g} min"
+                return f"{round(real / 60, 1):,.10g} min"
             case "number":  # of seconds
-                return f"{round(real, 3):,g}"
+                return f"{round(real, 3):,.10g}"
             case "ttl":  # seconds that grow with the TTL
                 return self.show(self.ttls(value))
             case "rate":  # so many a second
-                return f"{round(value / self.unit, 3):,g}"
+                return as_rate(value / self.unit)
             case "per":  # follows "once" or "one query"
                 return "a second" if real == 1 else f"every {self.show(value)}"
         return format(value, unit)
@@ -108,6 +107,11 @@ class Scale:
             words + (self.show(float(name) if name[0].isdigit() else getattr(rule, name), unit or "") if name else "")
             for words, name, unit, _ in Formatter().parse(template)
         )
+
+
+def as_rate(rate: float) -> str:
+    """With a long TTL, a rate may be far below one a second."""
+    return f"{round(rate, 3):,g}" if rate >= 0.01 or not rate else f"{rate:.{1 - math.floor(math.log10(rate))}f}"
 
 
 def _retimed(scenario: Scenario, convert: Callable[[object, str, float], float]) -> Scenario:

@@ -11,12 +11,13 @@ from ..trace import Incident, Trace
 from ..trace.narration import fault_clause
 from ..trace.problems import plural
 from ..trace.steps import every_incident
+from .scale import as_rate
 
 MOST_SENTENCES = 10
 
 
 def _seconds(time: float) -> str:
-    return f"{round(time, 3):g} s"
+    return f"{round(time, 3):,.13g} s"
 
 
 def _products(phase: Any, scenario: Scenario) -> str:
@@ -45,7 +46,8 @@ def _traffic(scenario: Scenario) -> Iterator[tuple[float, str]]:
                 case Burst() | Warm():
                     yield now, f"{phase.requests:,} requests come for {what}{where}"
                 case Traffic() | Poll():
-                    rate = f"{phase.requests / phase.seconds:,.1f}".removesuffix(".0") if phase.seconds else "0"
+                    exact = phase.requests / phase.seconds if phase.seconds else 0
+                    rate = as_rate(round(exact, 1) or exact)
                     who = "1 request a second begins" if rate == "1" else f"{rate} requests a second begin"
                     yield now, f"{who} to ask for {what}{where}, for {_seconds(phase.seconds)}"
         now += phase.seconds

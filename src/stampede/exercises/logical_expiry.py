@@ -169,4 +169,5 @@ EXERCISE = Exercise(
         Space("long absence", _long_absence, [kinds.CANCELS, kinds.RESTARTS, kinds.REFUSALS], runs=24, variants=3),
         generators.many_ids(ROOM, again=40),
     ],
+    longest_ttl=3_600,
 )

@@ -111,4 +111,5 @@ EXERCISE = Exercise(
         Space("lifetimes", _lifetimes, runs=3, exclusive=True),
         generators.many_ids(ROOM),
     ],
+    longest_ttl=3_600,
 )

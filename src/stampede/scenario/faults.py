@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from ..errors import ScenarioError, require_id, require_number
-from .phases import DAY
+from .phases import DAY, LONGEST
 
 DEFAULT_SERVER = "localhost:6379"  # of the `redis` that a service is given
 _UNKNOWN = "it is none of the faults in docs/model.md. Make it a subclass of one of those."
@@ -33,7 +33,7 @@ class Event:
         require_number("An event's n", self.n, 1, whole=True)
         require_number("An event's request", self.request or 0, whole=True)
         require_number("delay", self.delay, 0, DAY)
-        require_number("since", self.since, 0, 365 * DAY)
+        require_number("since", self.since, 0, LONGEST)
 
 
 class QueryStarts(Event):
@@ -58,7 +58,7 @@ When = float | Event
 
 def _require_when(name: str, when: When | None) -> None:
     if when is not None and not isinstance(when, Event):
-        require_number(f"{name}, unless it is an event such as QueryStarts(1),", when, 0, 365 * DAY)
+        require_number(f"{name}, unless it is an event such as QueryStarts(1),", when, 0, LONGEST)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ class Lasting:
         _require_when("at", self.at)
         _require_when("until", self.until)
         if self.seconds is not None:
-            require_number("seconds", self.seconds, 0, DAY)
+            require_number("seconds", self.seconds, 0, LONGEST)
         if isinstance(self.at, int | float) and isinstance(self.until, int | float) and self.until < self.at:
             raise ScenarioError(f"{type(self).__name__} ends before it begins: make `until` later than `at`.")
 

@@ -10,6 +10,7 @@ from .keys import Keys, listed, products_needed
 from .shoppers import Arrival, Shoppers
 
 DAY = 86_400
+LONGEST = 3_650 * DAY  # of a phase or a fault, since a check plays through many TTLs
 
 
 def _count(keys: Keys) -> int:
@@ -32,7 +33,7 @@ class Traffic:
 
     def __post_init__(self) -> None:
         require_number("rate (requests a second)", self.rate)
-        require_number("seconds", self.seconds, 0, DAY)
+        require_number("seconds", self.seconds, 0, LONGEST)
         products_needed(self.keys)
 
     @property
@@ -75,8 +76,8 @@ class Poll:
     worker: int | None = None
 
     def __post_init__(self) -> None:
-        require_number("every", self.every, 1e-6, DAY)
-        require_number("seconds", self.seconds, 0, DAY)
+        require_number("every", self.every, 1e-6, LONGEST)
+        require_number("seconds", self.seconds, 0, LONGEST)
         _count(self.keys)
 
     @property
@@ -101,7 +102,7 @@ class Warm:
     worker = None
 
     def __post_init__(self) -> None:
-        require_number("seconds", self.seconds, 0, DAY)
+        require_number("seconds", self.seconds, 0, LONGEST)
         _count(self.keys)
 
     @property
@@ -124,7 +125,7 @@ class Silence:
     worker = None
 
     def __post_init__(self) -> None:
-        require_number("seconds", self.seconds, 0, DAY)
+        require_number("seconds", self.seconds, 0, LONGEST)
 
     def arrivals(self, start: float, shoppers: Shoppers) -> Iterator[Arrival]:
         return iter(())

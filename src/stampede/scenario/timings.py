@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from ..errors import ScenarioError, require_number
+from .phases import DAY
 
 TTL, QUERY_TIME = 30.0, 0.05  # the course's own
-LONGEST_TTL = 3_600
+LONGEST_TTL = 31 * DAY
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,7 @@ class Timings:
     def __post_init__(self) -> None:
         require_number("ttl, in seconds,", self.ttl, 0)
         require_number("query_time, in seconds,", self.query_time, 1e-6, 5)
-        if self.ttl > LONGEST_TTL:
-            raise ScenarioError(
-                f"A TTL of {self.ttl:,g} s is too long to play through. Give your code one of at most "
-                f"{LONGEST_TTL:,} s for this run, and name that."
-            )
+        self.require_ttl_up_to(LONGEST_TTL, "The course")
 
     @property
     def ttl_factor(self) -> float:
@@ -30,6 +27,13 @@ class Timings:
     def query_factor(self) -> float:
         """Never below 1. A quicker query would leave no room for a round trip or an ordinary lease."""
         return max(1.0, self.query_time / QUERY_TIME)
+
+    def require_ttl_up_to(self, longest: int, who: str) -> None:
+        if self.ttl > longest:
+            raise ScenarioError(
+                f"{who} cannot play through a TTL of {self.ttl:,.10g} s. Give your code one of at most "
+                f"{longest:,} s for this run, and name that."
+            )
 
     def require_queries_per_ttl(self, queries: int, who: str) -> None:
         query_time = QUERY_TIME * self.query_factor
@@ -45,4 +49,4 @@ class Timings:
         if self == Timings():
             return ""
         quickest = ", the quickest that is played" * (self.query_time < QUERY_TIME)
-        return f"Scaled to a TTL of {self.ttl:g} s and queries of {QUERY_TIME * self.query_factor:g} s{quickest}."
+        return f"Scaled to a TTL of {self.ttl:,.10g} s and queries of {QUERY_TIME * self.query_factor:g} s{quickest}."

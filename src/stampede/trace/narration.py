@@ -37,7 +37,7 @@ def kind_of(command: Command) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{round(seconds, 2):,g} s"
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{round(seconds, 2):,.12g} s"
 
 
 def _sentence(text: str) -> str:
