@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from answers import blocking, cache_aside
@@ -86,11 +88,15 @@ def test_a_board_for_a_ttl_of_days_tells_the_same_defences_apart_with_few_reques
     rows = {cls.__name__: blocking.fitted(cls, ttl, 0.05) for cls in (blocking.Jitter, blocking.Mutex)}
     board = scoreboard(rows, failures=["hot key", "price change"], ttl=ttl)
     assert (board.held("Jitter"), board.held("Mutex")) == ([], ["hot key"])
-    assert board["Jitter", "hot key"].scenario == "a busy expiry" and board["Mutex", "hot key"].figures.requests < 10_000
+    assert (
+        board["Jitter", "hot key"].scenario == "a busy expiry" and board["Mutex", "hot key"].figures.requests < 10_000
+    )
     assert board["Mutex", "price change"].figures.stale_s == pytest.approx(ttl, rel=0.03)
 
 
-@pytest.mark.parametrize(("share", "rule", "kept"), [(1, "cached", True), (1.3, "fresh", False), (0.7, "cached", False)])
+@pytest.mark.parametrize(
+    ("share", "rule", "kept"), [(1, "cached", True), (1.3, "fresh", False), (0.7, "cached", False)]
+)
 def test_a_search_holds_a_service_to_a_ttl_of_a_month(share, rule, kept, capsys):
     month = 30 * 86_400
     report = search(blocking.fitted(blocking.CacheAside, share * month, 0.05), only=rule, ttl=month, runs=0)
@@ -143,3 +149,26 @@ def test_require_gates_a_build(tmp_path, required, code):
     result = CliRunner().invoke(main, ["compare", str(file), "--alone", "--json", "--failure=killed worker", *options])
     assert result.exit_code == code and (required[-1] in result.stderr) == bool(code)
     assert code == 2 or list(json.loads(result.stdout)[str(file)]) == required
+
+
+FLASK_VIEW = """
+from flask import Flask
+from flask_caching import Cache
+
+class ProductService:
+    def __init__(self, redis, db):
+        self.app = app = Flask(__name__)
+        cache = Cache(app, config={"CACHE_TYPE": "RedisCache", "CACHE_REDIS_URL": "redis://127.0.0.1:6379/0"})
+        app.get("/<int:id>")(cache.cached(timeout=30)(lambda id: db.fetch(id)))
+
+    def get(self, product_id):
+        return self.app.test_client().get(f"/{product_id}").json
+"""
+
+
+@pytest.mark.slow
+def test_a_flask_view_in_an_outage_prints_a_few_tracebacks_before_the_board(tmp_path):
+    (file := tmp_path / "view.py").write_text(FLASK_VIEW)
+    command = [sys.executable, "-m", "stampede", "compare", file, "--alone", "--failure=Redis outage"]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert 1 <= said.count("Exception possibly due to cache backend") <= 5 and re.search(r"left out \d+ repeats", said)

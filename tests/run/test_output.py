@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import traceback
 import uuid
 from contextlib import contextmanager
 
@@ -110,3 +111,25 @@ def test_neither_a_check_nor_a_killed_workers_finally_logs(caplog):
     check("cache-aside", running(body), only="right")
     simulate(running(body), Scenario([Burst(1)], faults=[Kill(at=QueryStarts(1))]))
     assert caplog.messages == ["began"]
+
+
+@pytest.mark.parametrize("way", ["log", "print_exc", "print"])
+@pytest.mark.parametrize("settings", [{}, {"format": "%(message)s"}], ids=["no handler", "a handler"])
+def test_each_kind_of_traceback_is_shown_once(way, settings, capsys):
+    async def body(redis, db):
+        for kind in (KeyError, ValueError):
+            try:
+                raise kind(uuid.uuid4())
+            except kind:
+                if way == "log":
+                    log.exception("failed")
+                else:
+                    traceback.print_exc() if way == "print_exc" else print(traceback.format_exc(), file=sys.stderr)
+
+    with configured(**settings):
+        for _ in range(2):
+            play(body, 10)
+            said = capsys.readouterr().err
+            assert [said.count(words) for words in ("Traceback", "KeyError: ", "ValueError: ")] == [2, 1, 1]
+            assert "left out 18 repeats" in said and "\n\n\n" not in said
+            assert way != "log" or said.count("failed\n") == (20 if settings else 2)

@@ -12,6 +12,7 @@ from ..checking.checker import examine
 from ..checking.verdicts import Report, Verdict
 from ..errors import ServiceError, StampedeError, require_number
 from ..grading.solutions import inherits_course_code
+from ..run.output import each_traceback_once
 from ..run.progress import watcher
 from ..scenario.source import expression
 from ..scenario.timings import QUERY_TIME, TTL, Timings
@@ -94,7 +95,7 @@ def replay(
     Returns the run that broke the promise, or else its last example.
     """
     found, service = exercises.find(exercise), service_of(cls)
-    with watcher.get().progress(promise) as progress:
+    with each_traceback_once(), watcher.get().progress(promise) as progress:
         (verdict,) = examine(
             found,
             service,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from .. import sim
 from ..errors import ScenarioError, ServiceError
+from ..run.output import each_traceback_once
 from ..run.progress import Progress, watcher
 from ..scenario import Scenario
 from ..service.interface import Service
@@ -28,6 +29,7 @@ def simulate(cls: Playable, scenario: Scenario, *, live: "bool | Servers" = Fals
     return trace
 
 
+@each_traceback_once()
 def simulate_all(classes: Sequence[Playable], scenario: Scenario, live: "bool | Servers", quiet: bool) -> list[Trace]:
     if not isinstance(scenario, Scenario):
         raise ScenarioError(

@@ -11,6 +11,7 @@ from ..api.services import Playable, service_of
 from ..api.simulate import play_all, simulate
 from ..checking.scale import Scale
 from ..errors import StampedeError, require_id
+from ..run.output import each_traceback_once
 from ..run.progress import Progress, watcher
 from ..scenario.timings import QUERY_TIME, TTL, Timings
 from ..service import network
@@ -103,7 +104,7 @@ def scoreboard(
     scores = {} if live else {cell: known for cell, known in _known[seed].items() if cell[0] in ours}
     cells = [(row, cls, f) for row, cls in (ours | theirs).items() for f in columns if (row, f.name) not in scores]
     probes = [(cls, columns[0].scale.stretch(REPEATS)) for cls in theirs.values()]
-    with watcher.get().progress("scoreboard") as progress:
+    with each_traceback_once(), watcher.get().progress("scoreboard") as progress:
         repeats = dict(zip(theirs, play_all(probes, live, lambda _: None), strict=True)) if probes else {}
         scores |= {(row, f.name): NO_QUERY for row, _, f in cells if never_queries(repeats.get(row))}
         played, redirected = _play(
@@ -140,6 +141,7 @@ def play(
     """
     column, played = find(failure, _failures(Timings(ttl, query_time))), service_of(cls)
     if scenario is None:
-        scores, _ = _play([("", played, column)], seed, False, lambda _: None)
+        with each_traceback_once():
+            scores, _ = _play([("", played, column)], seed, False, lambda _: None)
         scenario = scores["", failure].scenario
     return simulate(played, column.scenario(scenario, seed), live=live, quiet=True)

@@ -19,6 +19,7 @@ from ..checking import wording
 from ..course.notebook import is_plain_python
 from ..errors import StampedeError
 from ..grading.submission import Result, opened
+from ..run.output import each_traceback_once
 from ..run.progress import progress_is_off, watcher
 from ..scenario.source import expression
 from ..scenario.timings import QUERY_TIME, TTL, Timings
@@ -84,6 +85,7 @@ def _check(
         ) as clock,
         opened(file, progress=clock.update) as submission,
         redirect_stdout(sys.stderr),
+        each_traceback_once(),
         watcher.get().preview() as preview,
     ):
         result = submission.check(

@@ -2,15 +2,25 @@
 
 import io
 import logging
+import re
 import sys
-from collections.abc import Callable
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..trace.problems import plural
 from ..trace.values import Shown, as_text, encodable, plain
+from .progress import watcher
 
 # Takes "stdout" or "stderr" with a text, or "log" with the fields of a record. Any thread may call it.
 Post = Callable[[str, Any], None]
+
+_OPENING = "Traceback (most recent call last):"
+# What makes two tracebacks alike: their files and lines, and the types of their exceptions.
+_KIND = re.compile(r'File (".*", line \d+)|^([\w.]+)(?::|$)', re.MULTILINE)
 
 
 class _Setting(NamedTuple):
@@ -92,6 +102,43 @@ def capture(post: Post, settings: LogSettings) -> None:
         for name in ("stdout", "stderr")
     )
     settings.apply(_Forwarder(post))
+    traceback.TracebackException.print = _print_at_once  # type: ignore[method-assign]
+
+
+def _print_at_once(self: traceback.TracebackException, *, file: Any = None, **options: Any) -> None:
+    """`traceback.print_exc` would write line by line, and the caller could not tell a repeat."""
+    (file or sys.stderr).write("".join(self.format(**options)))
+
+
+class _Tracebacks:
+    """Counts those of each kind, since a library may log one for every request of an outage."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[object] | None = None
+        self._was_repeat = False
+
+    @contextmanager
+    def once(self) -> Iterator[None]:
+        """Within it, only the first traceback of each kind is shown."""
+        outer, self._counts = self._counts, (counts := Counter[object]())
+        try:
+            yield
+        finally:
+            self._counts = outer
+            if repeats := counts.total() - len(counts):
+                watcher.get().tell(f"Each kind of traceback is shown once, which left out {plural(repeats, 'repeat')}.")
+
+    def is_repeat(self, text: str) -> bool:
+        """The line's end that `print` writes after a repeat counts as a part of it."""
+        follows, self._was_repeat = self._was_repeat, False
+        if self._counts is not None and _OPENING in text:
+            self._counts[kind := tuple(_KIND.findall(text[text.index(_OPENING) :]))] += 1
+            self._was_repeat = self._counts[kind] > 1
+        return self._was_repeat or follows and text == "\n"
+
+
+_tracebacks = _Tracebacks()
+each_traceback_once = _tracebacks.once
 
 
 def show(kind: str, content: Any) -> None:
@@ -100,7 +147,9 @@ def show(kind: str, content: Any) -> None:
         record = logging.makeLogRecord(content)
         if record.levelname == f"Level {record.levelno}":  # only the caller knows its name
             record.levelname = logging.getLevelName(record.levelno)
+        if _tracebacks.is_repeat(record.exc_text or ""):
+            record.exc_text = None  # the caller's handlers still get every record
         logging.getLogger(record.name).handle(record)
-    else:
+    elif not _tracebacks.is_repeat(content):
         stream = getattr(sys, kind)
         stream.write(encodable(content, getattr(stream, "encoding", None) or "utf-8"))

@@ -62,7 +62,8 @@ class Worker:
 
     def cancel(self, call: Call, problem: Kind | None) -> None:
         if task := self.tasks.get(call):
-            if problem and problem not in self._first and (places := tracebacks.waiting_at(task.get_coro())):
+            is_first, files = problem not in self._first, tracebacks.is_learners_or_a_librarys
+            if problem and is_first and (places := tracebacks.waiting_at(task.get_coro(), files)):
                 self._first[problem] = Example(tracebacks.lines(places) + "\n  timed out" * (problem == "on_change"))
                 self._reports.problem(problem, self._first[problem])
             self._cancelled.add(call)

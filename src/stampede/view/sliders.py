@@ -142,7 +142,7 @@ class Explorer:
         except StampedeError as error:
             outcome = str(error)
         except Exception as error:
-            outcome = f"The experiment raised:{tracebacks.describe(error)}"
+            outcome = f"The experiment raised:{tracebacks.describe(error, tracebacks.is_learners)}"
         finally:
             self.busy.layout.visibility = "hidden"
         with self._lock:
