@@ -5,6 +5,7 @@ import json
 import selectors
 import uuid
 
+import redis.asyncio
 import simpy
 from fakeredis import FakeAsyncRedis
 
@@ -22,6 +23,13 @@ class CacheAside:
         product = await self.db.fetch(product_id)
         await self.redis.set(f"product:{product_id}", json.dumps(product), ex=30)
         return product
+
+
+class OwnClient(CacheAside):
+    """It builds its own client, which speaks RESP to the simulated server."""
+
+    def __init__(self, given, db):
+        super().__init__(redis.asyncio.Redis(), db)
 
 
 class Mutex(CacheAside):

@@ -17,7 +17,7 @@ from statistics import median
 import click
 import psutil
 from apachelogs import COMBINED, LogParser
-from peers import CacheAside, Mutex, model, stock
+from peers import CacheAside, Mutex, OwnClient, model, stock
 from tabulate import tabulate
 
 from stampede import Change, Scenario, Traffic, Zipf, compare, exercises, simulate, size
@@ -56,6 +56,7 @@ def peers():
         requests = len(list(scenario.arrivals()))
         runners = {"stock FakeAsyncRedis": partial(stock, cls), "Stampede": partial(ours, cls)}
         if cls is CacheAside:
+            runners["Stampede, own client"] = partial(ours, OwnClient)
             runners["SimPy with a dict"] = model
         rates = {name: requests / seconds(partial(runner, scenario)) for name, runner in runners.items()}
         for name, runner in runners.items():

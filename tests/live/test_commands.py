@@ -197,6 +197,18 @@ def test_replies_and_notifications_agree(servers, sequence, flags):
     assert simulated(job) == on_real_redis(servers, job)
 
 
+@pytest.mark.live
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(steps, min_size=8, max_size=30))
+def test_replies_agree_in_protocol_3_for_a_client_of_the_codes_own(servers, sequence):
+    async def job(url):
+        async with redis.asyncio.Redis.from_url(url, protocol=3) as own:
+            return await play(own, sequence, "")
+
+    url = servers.cache.url
+    assert simulated(lambda given: job("redis://cache.invalid")) == on_real_redis(servers, lambda given: job(url))
+
+
 async def replies_to(client, sequence):
     """With the words of the errors that RedisErrors causes."""
     replies = []

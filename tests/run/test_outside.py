@@ -68,7 +68,7 @@ def write(tmp_path, at_import, in_get, **address):
 def test_a_client_of_ones_own_is_redirected_and_the_output_says_so_once(tmp_path, port, way, command):
     file = write(tmp_path, *OWN_CLIENTS[way], url=f"redis://:secret@127.0.0.1:{port}/2")
     said = " ".join(CliRunner().invoke(main, [*command, str(file)]).output.split())
-    assert said.count(f"redirected to the run's Redis. Nothing went to 127.0.0.1:{port}/2.") == 1
+    assert said.count(f"redirected to the run's Redis. Nothing went to 127.0.0.1:{port}.") == 1
     assert "secret" not in said and "halted" not in said
 
 

@@ -36,7 +36,7 @@ from stampede import (
 )
 from stampede.errors import Unplayable
 
-CLIENT = redis_py.Redis("cache.example", decode_responses=True)
+CLIENT = redis_py.Redis(decode_responses=True)
 POOL, LOCAL, READY = ThreadPoolExecutor(2), threading.local(), threading.Event()
 
 

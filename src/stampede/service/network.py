@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
-from . import tracebacks
-
 CLIENTS = ("redis", "valkey")  # the packages
 
 
@@ -22,9 +20,14 @@ def opened_by_redis_client() -> bool:
     while frame:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in sys.stdlib_module_names and package != "stampede":
-            return package in CLIENTS and not tracebacks.is_learners(frame.f_code.co_filename)
+            return package in CLIENTS
         frame = frame.f_back
     return False
+
+
+def is_pool(value: object) -> bool:
+    bases = type(value).__mro__
+    return any(base.__name__ == "ConnectionPool" and base.__module__.partition(".")[0] in CLIENTS for base in bases)
 
 
 def redirect(make_socket: Callable[[], Any], active: Callable[[], bool] = lambda: True) -> None:

@@ -40,8 +40,8 @@ Refuse = Callable[[str], None]  # takes the reason, and raises to prevent what t
 
 def _connects(who: str) -> str:
     return (
-        f"{who} opens a connection of its own, which could reach a real server. Only the clients of redis-py are "
-        "redirected to the run's Redis. Use one of those, and `db` in place of a database or another service."
+        f"{who} opens a connection of its own, which could reach a real server. Only redis-py and valkey-py are "
+        "given the run's Redis. Use one of those, and `db` in place of a database or another service."
     )
 
 

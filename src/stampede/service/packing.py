@@ -24,12 +24,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import cloudpickle
-import redis
-import redis.asyncio
 
 from ..errors import UnusableFile
 from ..trace.values import as_text
-from . import tracebacks
+from . import network, tracebacks
 from .files import FileService, run_file
 from .interface import Service, require_service
 
@@ -227,8 +225,9 @@ def _fresh(obj: Any) -> Any:
         return kind, ()
     if kind is ThreadPoolExecutor and getattr(obj, "_initializer", True) is None:
         return kind, (obj._max_workers,)
-    if isinstance(obj, redis.ConnectionPool | redis.asyncio.ConnectionPool):  # without its open connections
-        settings = {name: value for name, value in obj.connection_kwargs.items() if not name.startswith(_POOL_STATE)}
+    if network.is_pool(obj):  # without its open connections, and without the bare objects that stand for "not given"
+        given = {name: value for name, value in obj.connection_kwargs.items() if type(value) is not object}
+        settings = {name: value for name, value in given.items() if not name.startswith(_POOL_STATE)}
         settings |= {name: getattr(obj, name) for name in _POOL_SETTINGS if hasattr(obj, name)}
         return functools.partial(obj.__class__, **settings), ()
     if kind is itertools.count:

@@ -31,9 +31,10 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ..run.threads import pass_requests_on
-from ..service import outside, redirection, slips, tracebacks
+from ..service import network, outside, slips, tracebacks
 from . import thread_table, threads, waits
 from .monitor import RunMonitor
+from .redis import blocking, sockets
 from .waits import REAL_WAIT
 
 CPUS = 4  # of a simulated machine, which sizes an executor's default pool
@@ -117,7 +118,16 @@ def _uname(run: RunMonitor) -> Any:
     return os.uname_result((system, run.machines.current.name, *rest))
 
 
-_real_hash = builtins.hash
+def _poll(run: RunMonitor) -> sockets.Poll:
+    return sockets.Poll() if network.opened_by_redis_client() else run.refuse(REAL_WAIT)
+
+
+def _wait_for(run: RunMonitor, fut: Any, timeout: float | None) -> Any:
+    """A Redis client's write never waits here. Python 3.11 would give it a task, and so a run other steps than 3.12."""
+    return fut if getattr(fut, "__name__", "") == "_send_packed_command" else _real_wait_for(fut, timeout)
+
+
+_real_hash, _real_wait_for = builtins.hash, asyncio.wait_for
 _gmtime, _localtime, _ctime, _asctime, _strftime = time.gmtime, time.localtime, time.ctime, time.asctime, time.strftime
 _CLOCKS: dict[str, Callable[..., float]] = {
     "time": lambda run: run.loop.wall_time(),
@@ -147,6 +157,8 @@ _VIRTUAL: dict[tuple[Any, str], Callable[..., Any]] = {
     (os, "process_cpu_count"): lambda run: CPUS,
     (asyncio.tasks, "all_tasks"): lambda run, loop=None: {t for t in run.tasks(run.machines.current) if not t.done()},
     (select, "select"): _refusal(REAL_WAIT),
+    (select, "poll"): _poll,
+    (asyncio.tasks, "wait_for"): _wait_for,
     (signal, "pause"): _refusal(REAL_WAIT),
     (asyncio.events, "new_event_loop"): _refusal(
         "The code starts an event loop of its own, which the simulator cannot play. Write the whole class with "
@@ -200,8 +212,14 @@ def install() -> None:
     _hook_datetime()
     _remember_bytecode()
     outside.forbid(outside.SOCKETS | outside.LOOKUPS | outside.PROCESSES, _refuse)
-    redirection.install(lambda: threads.run.redis() if threads.run else None)
+    network.redirect(_socket, active=lambda: threads.current_run() is not None)
+    blocking.pace_listeners()
     sys.unraisablehook = lambda unraisable: None  # a finalizer runs at no fixed time, so its error is no result
+
+
+def _socket() -> sockets.Socket:
+    assert threads.run
+    return sockets.Socket(threads.run.link_to)
 
 
 def _refuse(reason: str) -> None:

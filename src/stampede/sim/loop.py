@@ -5,7 +5,7 @@ import contextvars
 import itertools
 import sys
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar
@@ -14,6 +14,7 @@ from heapq import heappop, heappush
 from random import Random
 from typing import Any
 
+from ..service import network
 from .machines import Machine, Machines
 
 MACHINE: ContextVar[Machine] = ContextVar("machine")  # every callback of a worker carries it in its context
@@ -56,6 +57,8 @@ def settle(future: asyncio.Future[Any], result: Any) -> None:
 
 
 class Loop(asyncio.AbstractEventLoop):
+    connect: Callable[[Any, Any], Awaitable[Any]]  # gives a protocol a transport to the Redis at an address
+
     def __init__(self, machines: Machines, audit: Callable[[], None], crashed: Callable[[BaseException], None]) -> None:
         """`audit` is called every so many steps, and `crashed` with what a plain callback raised."""
         self.now = 0.0  # on the scenario's clock
@@ -264,13 +267,21 @@ class Loop(asyncio.AbstractEventLoop):
     def set_default_executor(self, executor: Any) -> None:
         self._machines.current.executor = executor
 
+    async def create_connection(self, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        return await self.create_unix_connection(protocol_factory, (host, port))
+
+    async def create_unix_connection(self, protocol_factory: Any, path: Any = None, **options: Any) -> Any:
+        if not network.opened_by_redis_client():
+            await self.sock_connect()
+        return await self.connect(protocol := protocol_factory(), path), protocol
+
     # Each of these sets off the hook that refuses any other way of doing the same.
 
-    async def create_connection(self, *args: Any, **options: Any) -> Any:
+    async def sock_connect(self, *args: Any, **options: Any) -> Any:
         sys.audit("socket.connect")
 
     async def subprocess_exec(self, *args: Any, **options: Any) -> Any:
         sys.audit("subprocess.Popen")
 
-    create_unix_connection = create_datagram_endpoint = create_server = getaddrinfo = sock_connect = create_connection
+    create_datagram_endpoint = create_server = getaddrinfo = sock_connect
     subprocess_shell = subprocess_exec

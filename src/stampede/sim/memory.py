@@ -11,16 +11,17 @@ from redis.client import CaseInsensitiveDict
 
 from ..run.threads import Threaded
 from ..run.worker import Worker
+from ..service import network
 from .loop import MACHINE, Loop
 from .machines import Machine
 from .redis import blocking, client
 
 REFERENCES = "all references"
 
-_THE_SIMULATOR = ("stampede.sim.", "stampede.run.", "stampede.service.")
+_THE_SIMULATOR = ("stampede.sim.", "stampede.run.", "stampede.service.", "asyncio.streams")
 _COLLECTIONS = {dict, list, set, tuple, deque, defaultdict, OrderedDict, Counter}
 _LEAVES = {str, bytes, int, float, bool, NoneType, CodeType, CaseInsensitiveDict}  # the last holds redis-py's parsers
-_SHARED = sys.stdlib_module_names | {"redis"}
+_SHARED = sys.stdlib_module_names | {*network.CLIENTS}
 
 
 def _is_the_workers(value: Any) -> bool:

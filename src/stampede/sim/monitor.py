@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 from ..errors import ServiceError, Unplayable
 from ..scenario import Scenario
 from ..service import tracebacks
-from ..service.redirection import Target
 from .loop import AUDIT_EVERY, Halt, Loop
 from .machines import Machines
 
@@ -18,6 +17,8 @@ STEPS_PER_INSTANT = 100_000  # and 20 more for each request in progress
 
 
 class RunMonitor:
+    link_to: Callable[[str], Any]  # the running worker's link to the Redis at an address
+
     def __init__(self, scenario: Scenario, crashed: Callable[[BaseException], None]) -> None:
         self.machines = Machines(scenario.seed)
         self.loop = Loop(self.machines, self._audit, crashed)  # type: ignore[abstract]
@@ -30,7 +31,6 @@ class RunMonitor:
         self.tidy: Callable[[], None] = lambda: None  # is called now and then, to free memory
         self.thread_starts: Callable[[], None] = lambda: None
         self.crashed = crashed
-        self.redis: Callable[[], Target | None] = lambda: None  # for the clients that the running worker builds
         self._max_steps = scenario.max_steps
         self._instant, self._steps_in_instant = -1.0, 0
 

@@ -79,28 +79,26 @@ class _RecordedLink(Link):
     def __init__(self, recorder: "Recorder", *args: Any) -> None:
         super().__init__(*args)
         self._recorder = recorder
-        recorder.links.append(self)
 
-    def record(self, name: str, key: Any, payload: Any) -> Command:
+    def record(self, name: str, key: Any, payload: Any, database: int = 0) -> Command:
         command = super().record(name, key, payload)
-        self._recorder.sent(self, command, [b"GET", payload] if type(payload) is bytes else payload)
+        self._recorder.sent(self, command, [b"GET", payload] if type(payload) is bytes else payload, database)
         return command
 
-    def ran(self, command: Command, reply: object) -> None:
+    def ran(self, command: Command, reply: object, database: int = 0) -> None:
         super().ran(command, reply)
-        self._recorder.ran(command, reply)
+        self._recorder.ran(command, reply, database)
 
 
 class Recorder:
     def __init__(self, service: Service, scenario: Scenario, selection: Selection) -> None:
-        self.links: list[Link] = []
         self.simulation = Simulation(service, scenario, partial(_RecordedLink, self))
-        self._run, self._loop, self._selection = self.simulation.run, self.links[0].loop, selection
+        network = self.simulation.network
+        self._run, self._loop, self._selection = self.simulation.run, network.link(0).loop, selection
         self.simulation.observe(self._after_step)
-        self._keys = WatchedKeys(self.links[0].server, self._loop.wall_time() - selection.launched)
+        self._keys = WatchedKeys(network.servers, self._loop, self._loop.wall_time() - selection.launched)
         self._keys.watch(selection.keys)
-        if memory := self.links[0].server.memory:
-            memory.listeners.append(self._evicted)
+        network.on_eviction = self._evicted
         self._sources = Sources()
         self._usual = LONGEST * scenario.round_trip  # the most that a healthy link takes
         self._followed = set(selection.requests)
@@ -192,7 +190,7 @@ class Recorder:
 
     # Commands.
 
-    def sent(self, link: Link, command: Command, fields: Sequence[bytes]) -> None:
+    def sent(self, link: Link, command: Command, fields: Sequence[bytes], database: int) -> None:
         self._expire_keys()
         sent = self._sent[id(command)] = _Sent(command, fields, None, link)
         if self._lane(command.request, command.worker) and (
@@ -201,13 +199,13 @@ class Recorder:
             sent.task, sent.cancellations = self._task(running, command.request, command.worker), running.cancelling()
             # The workers' own commands must not crowd out the keys of the requests.
             if command.request is not None or not self._followed or len(self._keys) < SHOWN / 2:
-                self._keys.watch(display.keys_of(fields))
+                self._keys.watch(self._keys.labels(link.server.name, database, display.keys_of(fields)))
             self._just_sent.append(sent)
 
-    def ran(self, command: Command, reply: object) -> None:
+    def ran(self, command: Command, reply: object, database: int) -> None:
         self._expire_keys()
         sent, lane = self._sent.pop(id(command)), lane_of(command.request, command.worker)
-        keys = display.keys_of(sent.fields)
+        keys = self._keys.labels(sent.link.server.name, database, display.keys_of(sent.fields))
         holder = self._keys.writer(keys[0]) if keys else ""
         if not sent.task:
             self._keys.disown(keys)
@@ -235,7 +233,8 @@ class Recorder:
                 "meanwhile", "", f"Meanwhile, {told[0].lower()}{told[1:]}", display.command(sent.fields), sent.reply
             )
 
-    def _evicted(self, key: bytes) -> None:
+    def _evicted(self, server: str, database: int, name: bytes) -> None:
+        [key] = self._keys.labels(server, database, [name])
         holder = self._keys.writer(key)
         if self._keys.refresh("", [key]) and self._within:
             whose = f", which {holder} set," if holder else ""

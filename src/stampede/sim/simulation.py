@@ -5,7 +5,6 @@ import gc
 import io
 import random
 import sys
-from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import Context
@@ -35,8 +34,7 @@ from .monitor import RunMonitor
 from .preemption import Preemption
 from .redis import blocking, client
 from .redis.link import Link
-from .redis.redirection import LinkTarget
-from .redis.server import Server
+from .redis.network import Network
 from .spill import spill
 from .waits import RealWaits
 
@@ -75,7 +73,7 @@ def _read_ahead(arrivals: Iterator[tuple[Arrival, bool]]) -> Iterator[tuple[Arri
 
 class Simulation:
     def __init__(self, service: Service, scenario: Scenario, link: Callable[..., Link] = Link) -> None:
-        """`link` makes each worker's link to Redis."""
+        """`link` makes each link between a worker and a Redis server."""
         self._service, self._scenario = service, scenario
         self.loader = service  # gives each worker its class
         self._monitor = monitor = RunMonitor(scenario, self._crashed)
@@ -85,14 +83,12 @@ class Simulation:
         self.preemption = Preemption(scenario, monitor)
         monitor.thread_starts = self.preemption.thread_starts
         self._database = Database(run, loop)
-        self._server = Server(loop, scenario, monitor.halt)
-        numbers = range(scenario.workers)
-        self._links = [link(number, scenario, self._server, run.scheduler, run.commands) for number in numbers]
-        monitor.redis = lambda: LinkTarget(self._links[monitor.machines.current.worker], monitor, run.redirected.add)
+        self.network = Network(run, monitor, link)
+        monitor.link_to, loop.connect = self.network.link_to, self.network.connect
         self._send: Callable[[dict[str, Chunk]], None] | None = None
         monitor.tidy = self._tidy
         self._processes: list[Process] = []  # all that the run has had
-        self._current = [self._new_process(number) for number in numbers]
+        self._current = [self._new_process(number) for number in range(scenario.workers)]
         self._starting: dict[int, asyncio.Task[None]] = {}
 
     def stream(self, send: Callable[[dict[str, Chunk]], None]) -> None:
@@ -103,9 +99,9 @@ class Simulation:
         self._loop.observer = after_step
 
     def _tidy(self) -> None:
-        self._server.remove_expired()
+        self.network.remove_expired()
         if self._send:
-            spill(self.run, self._server.dropped, self._send)
+            spill(self.run, self.network.dropped, self._send)
 
     def play(self) -> Trace:
         """The whole run, with its set-up moved to `trace.setup`. Raises if the run was halted."""
@@ -120,7 +116,7 @@ class Simulation:
                 for task in [*self._loop.failed, *self._loop.tasks]:
                     if task._log_traceback and (error := task.exception()) is not None:
                         self._crashed(error)
-            size, service = self._server.size(), self._service
+            size, service = self.network.size(), self._service
             trace = (
                 None
                 if monitor.error
@@ -130,7 +126,7 @@ class Simulation:
                     size,
                     _code=service,
                     _races=self.preemption.races,
-                    redis_evictions=self._server.evictions,
+                    redis_evictions=self.network.evictions,
                 ).opened()
             )
             self._tear_down()
@@ -162,7 +158,7 @@ class Simulation:
         return self._processes[-1]
 
     async def _start(self, worker: int, failed: Callable[[ServiceError], None]) -> None:
-        process, link, db = self._current[worker], self._links[worker], Db(partial(self._database.run, worker))
+        process, link, db = self._current[worker], self.network.link(worker), Db(partial(self._database.run, worker))
         clients = client.connect(link), partial(blocking.connect, link)
         platform = Platform(*clients, db, self._scenario.threads, threads.block, partial(self._accepts, worker))
         process.worker.service = await start_service(self.loader, platform, failed)
@@ -223,7 +219,7 @@ class Simulation:
         """A kill is a pause without end, so it runs no `finally`."""
         self.pause(worker)
         self._database.forget(worker)
-        self._links[worker].hang_up()
+        self.network.hang_up(worker)
 
     def start(self, worker: int) -> None:
         async def start() -> None:
@@ -245,28 +241,16 @@ class Simulation:
         """The modelled database reads the catalogue itself."""
 
     def begin(self, incident: Incident) -> None:
-        if isinstance(incident.fault, faults.Flush):
-            self._loop.at(self._loop.now, self._server.flush)
-        elif isinstance(incident.fault, faults.RedisErrors):
-            self._server.begin_errors(incident.fault.error)
-        elif isinstance(incident.fault, faults.Measure):
-            sums = Counter(self._server.contents())
+        if isinstance(incident.fault, faults.Measure):
+            sums = self.network.contents()
             for process in map(self._current.__getitem__, self.run.living):
                 sums.update(memory.measure(process.worker, process.machine, self._loop))
             self.run.sizes.append(Size(self.run.now, sums.pop(memory.REFERENCES, 0), sums["keys in Redis"], sums))
         else:
-            for link in self._links_of(incident):
-                link.begin(incident.fault)
+            self.network.begin(incident)
 
     def end(self, incident: Incident) -> None:
-        if isinstance(incident.fault, faults.RedisErrors):
-            self._server.errors.remove(incident.fault.error)
-        else:
-            for link in self._links_of(incident):
-                link.end(incident.fault)
-
-    def _links_of(self, incident: Incident) -> list[Link]:
-        return self._links if incident.worker is None else [self._links[incident.worker]]
+        self.network.end(incident)
 
     def stop(self) -> None:
         self._loop.stop()

@@ -214,6 +214,7 @@ def fault_clause(incident: Incident, scenario: Scenario, incidents: Sequence[Inc
     """What happens as a fault begins, for the middle of a sentence. `incidents` are all those of its run, in order."""
     worker = f"worker {incident.worker}"
     for_worker = "" if incident.worker is None else f" for {worker}"
+    redis = f"Redis at {server}" if (server := getattr(incident.fault, "server", None)) else "Redis"
     match fault := incident.fault:
         case faults.Change():
             before = (other.fault for other in takewhile(lambda other: other is not incident, incidents))
@@ -231,16 +232,16 @@ def fault_clause(incident: Incident, scenario: Scenario, incidents: Sequence[Inc
         case faults.Pause():
             said = f"{worker} stands still, with all its requests"
         case faults.Flush():
-            said = "Redis loses all its keys"
+            said = f"{redis} loses all its keys"
         case faults.RedisRefuses():
-            said = f"Redis begins to refuse connections{for_worker}"
+            said = f"{redis} begins to refuse connections{for_worker}"
         case faults.RedisHangs():
-            said = f"Redis stops answering{for_worker}"
+            said = f"{redis} stops answering{for_worker}"
         case faults.RedisErrors():
-            said = f"Redis begins to answer with {fault.error} errors"
+            said = f"{redis} begins to answer with {fault.error} errors"
         case faults.SlowLink():
             way = "round trips to" if fault.out and fault.back else "commands to" if fault.out else "replies from"
-            said = f"{way} Redis begin to take {duration(fault.out + fault.back)} longer{for_worker}"
+            said = f"{way} {redis} begin to take {duration(fault.out + fault.back)} longer{for_worker}"
         case faults.SlowDatabase():
             said = f"new queries begin to take {duration(fault.query_time)}"
         case faults.DatabaseFails():

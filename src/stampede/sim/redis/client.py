@@ -1,10 +1,11 @@
 """The `redis.asyncio.Redis` of a simulated worker.
 
 A plain command takes a short path to the server, with no pool and no protocol, which is where most of the
-simulator's speed comes from. All else goes through redis-py's own pool, over simulated connections.
+simulator's speed comes from. All else goes through redis-py's own pool and connections, over a `Wire`.
 """
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from types import CoroutineType, NoneType
 from typing import Any
@@ -13,14 +14,20 @@ import redis.asyncio
 from redis import exceptions
 from redis.client import EMPTY_RESPONSE, NEVER_DECODE
 
+from ...run.resp import Fields
 from ...service.client import pool_options
 from ...trace import Command, command_name
 from ..loop import settle
-from .connection import REFUSED, TIMED_OUT, Connection, encode
 from .link import Link
+from .sockets import Transport
+
+REFUSED = "Redis refused the connection."
+TIMED_OUT = "Timeout reading from Redis."
 
 # What these leave on a pooled connection meets whichever command takes that connection next.
-_LEAVE_STATE = frozenset({"SELECT", "CLIENT", "MULTI", "WATCH", "SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"})
+_LEAVE_STATE = frozenset(
+    {"HELLO", "AUTH", "SELECT", "CLIENT", "MULTI", "WATCH", "SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"}
+)
 _NEED_A_CONNECTION = _LEAVE_STATE | frozenset(
     {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
     | {"WAIT", "INFO", "UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE"}
@@ -37,6 +44,17 @@ def connect(link: Link) -> redis.asyncio.Redis:
 
 def needs_a_connection(args: tuple[Any, ...]) -> bool:
     return args[0] != "GET" and command_name(args).partition(" ")[0] in _NEED_A_CONNECTION
+
+
+class Connection(redis.asyncio.Connection):
+    def __init__(self, *, link: Link, **options: Any) -> None:
+        super().__init__(**options)
+        self._link = link
+
+    async def _connect(self) -> None:
+        reader, loop = asyncio.StreamReader(), self._link.loop
+        transport = await Transport.open(self._link, protocol := asyncio.StreamReaderProtocol(reader), given=True)
+        self._reader, self._writer = reader, asyncio.StreamWriter(transport, protocol, reader, loop)
 
 
 class Redis(redis.asyncio.Redis):
@@ -75,7 +93,7 @@ class Redis(redis.asyncio.Redis):
             name, payload = plain
             sender = None  # which is needed only to name the line of a gap
         else:
-            name, payload = command_name(args), encode(args, self._encoder, link)
+            name, payload = command_name(args), _encode(args, self._encoder, link)
             if (word := name.partition(" ")[0]) in _NEED_A_CONNECTION:
                 link.stateful = link.stateful or word in _LEAVE_STATE
                 return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
@@ -136,8 +154,25 @@ class Redis(redis.asyncio.Redis):
             link.loop.at(deadline, settle, reply, exceptions.TimeoutError(TIMED_OUT))
 
 
+def _encode(args: Sequence[Any], encoder: Any, link: Link) -> Fields:
+    """A command as Redis would read it off the wire: plain bytes, which a later change to a buffer cannot reach."""
+    fields: Fields = (args[0].encode() if isinstance(args[0], str) else args[0]).split()
+    for arg in args[1:]:
+        if type(arg) is str:
+            arg = arg.encode()
+        elif type(arg) is int:
+            arg = b"%d" % arg
+        elif type(arg) is not bytes:
+            buffer = encoder.encode(arg)
+            if len(arg := bytes(memoryview(buffer))) != len(buffer):
+                link.server.sender = asyncio.current_task(link.loop)
+                link.server.refuse("a memoryview whose items are not single bytes, which redis-py sends garbled")
+        fields.append(arg)
+    return fields
+
+
 def _plain_set(args: tuple[Any, ...]) -> tuple[str, tuple[bytes, ...]] | None:
-    """`command_name` and `encode` for the commands that `Redis.set` sends, in a third of their time."""
+    """`command_name` and `_encode` for the commands that `Redis.set` sends, in a third of their time."""
     match args:
         case (_, key, value, b"EX" | b"PX" as unit, ttl) if type(value) is str and type(ttl) is int and 0 < ttl < 10**9:
             return "SET", (b"SET", key.encode(), value.encode(), unit, b"%d" % ttl)

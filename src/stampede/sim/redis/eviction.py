@@ -4,12 +4,14 @@ Redis does not keep its keys in order of use. It samples five, keeps the sixteen
 idlest of those. Its clock for that ticks once a second, so under heavy churn even a key that was just used can go.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fakeredis._core import Database
+
+Key = tuple[int, bytes]  # with the number of its database
 
 SAMPLES, CANDIDATES = 5, 16
 _ENTRY = 32 + 12  # of a hash table, with its share of the buckets
@@ -54,53 +56,57 @@ def footprint(key: bytes, item: Any) -> int:
 
 
 class Memory:
-    def __init__(self, limit: int, policy: str, db: "Database", rng: Random) -> None:
+    def __init__(self, limit: int, policy: str, dbs: Mapping[int, "Database"], rng: Random) -> None:
         self.evictions = 0
-        self.listeners: list[Callable[[bytes], None]] = []  # hear of each key that has been evicted
-        self._limit, self._policy, self._db, self._rng = limit, policy, db, rng
+        self.listeners: list[Callable[[int, bytes], None]] = []  # hear of each key that has been evicted
+        self._limit, self._policy, self._dbs, self._rng = limit, policy, dbs, rng
         self._used = 0
-        self._sizes: dict[bytes, int] = {}
-        self._last_used: dict[bytes, int] = {}  # the second
-        self._evictable: list[bytes] = []
-        self._places: dict[bytes, int] = {}  # in `_evictable`
-        self._candidates: dict[bytes, int] = {}  # with the second of their last use, as it was when they were sampled
+        self._sizes: dict[Key, int] = {}
+        self._last_used: dict[Key, int] = {}  # the second
+        self._evictable: list[Key] = []
+        self._places: dict[Key, int] = {}  # in `_evictable`
+        self._candidates: dict[Key, int] = {}  # with the second of their last use, as it was when they were sampled
 
-    def touch(self, key: bytes, now: float) -> None:
-        if key in self._last_used:
+    def touch(self, database: int, name: bytes, now: float) -> None:
+        if (key := (database, name)) in self._last_used:
             self._last_used[key] = int(now)
 
-    def update(self, key: bytes, now: float) -> None:
+    def update(self, database: int, name: bytes, now: float) -> None:
         """The key was written, deleted or has expired."""
+        key = database, name
         self._used -= self._sizes.pop(key, 0)
         self._last_used.pop(key, None)
         if (place := self._places.pop(key, None)) is not None and (last := self._evictable.pop()) != key:
             self._evictable[place], self._places[last] = last, place
-        if item := self._db._dict.get(key):
-            self._sizes[key], self._last_used[key] = footprint(key, item), int(now)
+        if item := self._dbs[database]._dict.get(name):
+            self._sizes[key], self._last_used[key] = footprint(name, item), int(now)
             self._used += self._sizes[key]
             if self._policy == "allkeys-lru" or self._policy == "volatile-lru" and item.expireat is not None:
                 self._places[key] = len(self._evictable)
                 self._evictable.append(key)
 
-    def forget_all(self) -> None:
-        for key in list(self._sizes):
-            self.update(key, 0)
+    def forget_flushed(self) -> None:
+        for database, name in list(self._sizes):
+            if not self._dbs[database]._dict:
+                self.update(database, name, 0)
 
     def make_room(self, now: float) -> bool:
         """Redis does this before each command. False if it is still over its limit."""
         if self._used > self._limit:
-            self._db.time = now
-            self._db.remove_expired()
+            for db in self._dbs.values():
+                db.time = now
+                db.remove_expired()
             while self._used > self._limit and self._evictable:
-                self._db._mark_watchers(key := self._idlest())
-                del self._db._dict[key]
-                self.update(key, now)
+                database, name = self._idlest()
+                self._dbs[database]._mark_watchers(name)
+                del self._dbs[database]._dict[name]
+                self.update(database, name, now)
                 self.evictions += 1
                 for listener in self.listeners:
-                    listener(key)
+                    listener(database, name)
         return self._used <= self._limit
 
-    def _idlest(self) -> bytes:
+    def _idlest(self) -> Key:
         sampled = {key: self._last_used[key] for key in self._rng.choices(self._evictable, k=SAMPLES)}
         known = {key: second for key, second in self._candidates.items() if key in self._places} | sampled
         idlest, *others = sorted(known, key=known.__getitem__)[:CANDIDATES]

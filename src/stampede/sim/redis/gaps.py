@@ -30,7 +30,7 @@ _SUBCOMMANDS = {
 }
 COMMANDS = frozenset(
     {f"{command} {sub}" for command, subs in _SUBCOMMANDS.items() for sub in subs.split()}
-    | {"auth", "bgrewriteaof", "failover", "hello", "lolwut", "migrate", "monitor", "pfdebug", "pfselftest", "psync"}
+    | {"bgrewriteaof", "failover", "lolwut", "migrate", "monitor", "pfdebug", "pfselftest", "psync"}
     | {"quit", "replconf", "replicaof", "restore-asking", "role", "shutdown", "slaveof", "sync", "xsetid"}
 )
 # fakeredis lacks these too, but a Redis with its default settings only ever rejects them.
@@ -79,10 +79,10 @@ def check(fields: list[bytes], fake: FakeServer, refuse: Refuse) -> None:
 
 
 def under_maxmemory(name: str, args: list[bytes]) -> bool:
-    """Whether a command is a gap under a memory limit, which is kept for database 0 only and is no setting."""
+    """Whether a command is a gap under a memory limit, which follows no key to another database and is no setting."""
     if name.startswith("config"):
         return any(arg.lower().startswith(b"maxmemory") for arg in args)
-    return name in ("copy", "move", "swapdb") or name == "select" and args != [b"0"]
+    return name in ("copy", "move", "swapdb")
 
 
 def _text(words: list[bytes]) -> str:

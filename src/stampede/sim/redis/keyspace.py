@@ -48,7 +48,6 @@ class KeyspaceEvents:
         self._flags: set[str] = set()
         self._sweep: Handle | None = None
         self._sweep_at = math.inf
-        fake.publish_key_event = self._from_fakeredis  # type: ignore[method-assign,assignment]
 
     def configure(self, value: bytes) -> bytes:
         """Take the setting's new value, and return it as CONFIG GET spells it."""
@@ -98,12 +97,11 @@ class KeyspaceEvents:
             if "E" in self._flags:
                 self._fake.publish(b"__keyevent@%d__:%s" % (index, event.encode()), key)
 
-    def evicted(self, key: bytes) -> None:
-        self._publish(0, "e", "evicted", key)
+    def evicted(self, index: int, key: bytes) -> None:
+        self._publish(index, "e", "evicted", key)
 
-    def _from_fakeredis(self, index: int, event: bytes, key: bytes) -> None:
-        if event == b"expired":
-            self._publish(index, "x", "expired", key)
+    def expired(self, index: int, key: bytes) -> None:
+        self._publish(index, "x", "expired", key)
 
     def _plan_sweep(self) -> None:
         """A key that nobody touches must expire too. One timer stands for the first sweep that will find one."""

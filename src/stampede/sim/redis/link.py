@@ -1,4 +1,4 @@
-"""The network between one worker and Redis: how long it takes, and how it fails."""
+"""The network between one worker and one Redis server: how long it takes, and how it fails."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,9 @@ from functools import lru_cache, partial
 from statistics import NormalDist
 from typing import Any, Protocol
 
-from ...run.scheduler import FaultScheduler
+from ...run.core import Run
 from ...run.threads import REQUEST
-from ...scenario import Scenario
-from ...scenario.faults import CommandRuns, Fault, RedisHangs, RedisRefuses, SlowLink
+from ...scenario.faults import DEFAULT_SERVER, CommandRuns, Fault, RedisHangs, RedisRefuses, SlowLink
 from ...trace import Command
 from ...trace.replies import read_reply
 from ..loop import Loop
@@ -36,18 +35,18 @@ class Closable(Protocol):
 
 
 class Link:
-    def __init__(
-        self, worker: int, scenario: Scenario, server: Server, scheduler: FaultScheduler, commands: list[Command]
-    ) -> None:
+    def __init__(self, worker: int, server: Server, run: Run) -> None:
+        scenario = run.scenario
         self.worker, self.server = worker, server
         self.loop: Loop = server.loop
         self.timeout = scenario.redis_timeout
         self.refusing = self.hanging = False
-        self.stateful = False  # a pooled connection has been given state, such as a database, that commands must meet
+        self.stateful = False  # the given client's pool has a connection with state, such as another database
         self.wires: dict[Closable, None] = {}  # the open connections
-        self._scheduler, self._commands = scheduler, commands
+        self._scheduler, self._commands = run.scheduler, run.commands
         self._halves = _halves(scenario.round_trip)
-        self._draw = partial(scenario.random(f"link {worker}").getrandbits, _BITS)
+        stream = f"link {worker}" if server.name == DEFAULT_SERVER else f"link {worker} to {server.name}"
+        self._draw = partial(scenario.random(stream).getrandbits, _BITS)
         self._faults: list[Fault] = []
         self._out = self._back = 0.0
         self._held: list[Callable[[], None]] = []
@@ -57,13 +56,13 @@ class Link:
         half = self._halves[self._draw()]
         return half + self._out, half + self._back
 
-    def record(self, name: str, key: Any, payload: Any) -> Command:
-        """`payload` is for the step recorder: the command's fields, or only the key of a plain GET."""
+    def record(self, name: str, key: Any, payload: Any, database: int = 0) -> Command:
+        """`payload` and `database` are for the step recorder. `payload` is the fields, or the key of a plain GET."""
         command = Command(name, key, self.worker, REQUEST.get(), self.loop.now)
         self._commands.append(command)
         return command
 
-    def ran(self, command: Command, reply: object) -> None:
+    def ran(self, command: Command, reply: object, database: int = 0) -> None:
         command.ran, command.found = self.loop.now, reply is not None
         if reply is not None and type(reply) is not bytes:
             command.found, command.rejected = read_reply(reply)
@@ -75,8 +74,6 @@ class Link:
         self._held.append(action)
 
     def begin(self, fault: Fault) -> None:
-        if isinstance(fault, RedisRefuses) and fault.worker is None:
-            self.server.restart()
         self._faults.append(fault)
         self._update()
 

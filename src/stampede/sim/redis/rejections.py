@@ -22,7 +22,7 @@ def rejecting(command: str) -> frozenset[str]:
     rejects = {
         "OOM": b"denyoom" in flags and not command.endswith("subscribe"),
         "READONLY": b"write" in flags,
-        "LOADING": b"loading" not in flags,
+        "LOADING": b"loading" not in flags and not command.startswith("client "),
     }
     return frozenset(error for error in rejects if rejects[error])
 

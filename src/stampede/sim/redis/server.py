@@ -1,22 +1,19 @@
 """The simulated Redis: fakeredis on virtual time."""
 
-from collections.abc import Callable
 from typing import Any
 
 from fakeredis._helpers import OK
 
-from ...errors import ServiceError
-from ...scenario import Scenario
-from ..loop import Loop
+from ...run.resp import Fields
 from .session import Session
-from .state import DISPATCH, Fields, ServerState
+from .state import DISPATCH, ServerState
 
 
 class Server(ServerState):
     """It has a session of its own, for the commands that need no connection and have no short path."""
 
-    def __init__(self, loop: Loop, scenario: Scenario, halt: Callable[[ServiceError], None]) -> None:
-        super().__init__(loop, scenario, halt)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self._session = Session(self, lambda reply: None)
 
     def execute(self, fields: Fields) -> Any:

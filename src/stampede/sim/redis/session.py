@@ -16,29 +16,40 @@ from fakeredis._socket._resp import extract_command
 from fakeredis.commands_mixins.list_mixin import _parse_list_end
 from fakeredis.model import get_command_info
 
+from ...run import resp
+from ...run.resp import Fields
 from ..loop import Handle
 from . import gaps
 from .keyspace import SETTING
 from .rejections import NO_WAIT, rejecting, rejecting_function, rejection
-from .state import DISPATCH, Fields, ServerState
+from .state import DISPATCH, ServerState
 
 _BLMOVE = Signature("blmove", "blmove", (bytes, bytes, bytes, bytes, Timeout))  # type: ignore[arg-type]
 
 
 class Session(FakeSocket):
-    def __init__(self, server: ServerState, reply: Callable[[Any], None], db: int = 0, protocol: int = 2) -> None:
+    def __init__(self, server: ServerState, reply: Callable[[Any], None]) -> None:
+        """`reply` is given each reply as fakeredis has it."""
         self._host, self._reply = server, reply
         self._backlog: deque[Fields] = deque()
         self._timer: Handle | None = None
         self._written: list[bytes] = []  # the keys that the last command wrote
         self._script_wrote = False
-        super().__init__(server.fake, db, client_class=redis.Redis)
-        self._client_info["resp"] = protocol
+        super().__init__(server.fake, 0, client_class=redis.Redis)
+        self._client_info["resp"] = 2
         self._number: int = self._client_info["id"]
 
     def __hash__(self) -> int:
         """Subscribers are kept in sets, whose order must not depend on addresses."""
         return self._number
+
+    @property
+    def database(self) -> int:
+        return self._db_num
+
+    @property
+    def protocol(self) -> int:
+        return self._client_info["resp"]  # type: ignore[no-any-return]
 
     def put_response(self, msg: Any) -> None:
         self._reply(msg)
@@ -53,7 +64,7 @@ class Session(FakeSocket):
             self._host.wake()
 
     def answer(self, fields: Fields) -> Any:
-        """Run a command that neither blocks nor changes the connection's state, and return its reply."""
+        """Run a command that neither blocks nor changes the connection's state. Returns the reply, decoded."""
         try:
             func, sig, args = self._look_up(fields)
             if self._host.errors:
@@ -69,12 +80,6 @@ class Session(FakeSocket):
         self._stop_waiting()
         self.kill()
 
-    def _decode_result(self, result: Any) -> Any:
-        """fakeredis leaves out the maps of protocol 3."""
-        if isinstance(result, dict):
-            return {self._decode_result(key): self._decode_result(value) for key, value in result.items()}
-        return super()._decode_result(result)
-
     # Dispatch.
 
     def _look_up(self, fields: Fields) -> tuple[Any, Signature, Fields]:
@@ -82,6 +87,8 @@ class Session(FakeSocket):
         if self._host.memory and gaps.under_maxmemory(name, args):
             self._host.refuse(f"{name.upper()} in a scenario with maxmemory")
         if name in gaps.CHECKED or name not in SUPPORTED_COMMANDS:
+            if cause := resp.refusal(fields):
+                self._host.halt(cause)
             gaps.check(fields, self._server, self._host.refuse)
         if name == "blmove":
             return self._blmove, _BLMOVE, args
@@ -99,18 +106,16 @@ class Session(FakeSocket):
                 self._admit(sig, args)
         except SimpleError as error:
             self._transaction_failed = self._transaction is not None
-            return self._reply(self._decode_result(error))
+            return self._reply(error)
         if self._transaction is not None and FLAG_TRANSACTION not in sig.flags:
             self._transaction.append((func, sig, args))
             return self._reply(b"QUEUED")
         reply = self._run_now(func, sig, args)
         if not isinstance(reply, NoResponse):
-            self._reply(self._decode_result(reply))
+            self._reply(reply)
 
     def _admit(self, sig: Signature, args: Fields) -> None:
         """Raise the error of a RedisErrors fault, if it rejects the command."""
-        if sig.name == "info":
-            self._host.refuse("INFO during RedisErrors")
         errors = self._rejecting(sig, args)
         if self._transaction is not None:
             if sig.name == "exec":
@@ -143,7 +148,7 @@ class Session(FakeSocket):
     def _run_command(self, func: Any, sig: Signature, args: Fields, from_script: bool) -> Any:
         """Every command that takes effect comes through here, also from EXEC and from a script."""
         host = self._host
-        if not (self._db_num or self._pubsub) and (reply := host.short_path(sig.name.encode(), args)) is not DISPATCH:
+        if not self._pubsub and (reply := host.short_path(sig.name.encode(), args, self._db_num)) is not DISPATCH:
             return reply
         if not host.events.on:
             return super()._run_command(func, sig, args, from_script)
@@ -156,14 +161,29 @@ class Session(FakeSocket):
         """fakeredis would publish whatever the configuration, and under the command's name."""
         if memory := self._host.memory:
             if event in (b"flushall", b"flushdb"):
-                memory.forget_all()
+                memory.forget_flushed()
             for item in command_items:
                 changed = item.is_modified or item._expireat_modified
-                (memory.update if changed else memory.touch)(item.key, self._db.time)
+                (memory.update if changed else memory.touch)(self._db_num, item.key, self._db.time)
         if self._host.events.on:
             self._written = [item.key for item in command_items if item.is_modified]
 
     # Commands. fakeredis finds each by the name of its method.
+
+    def _auth(self, *credentials: bytes) -> SimpleString:
+        """Any user and password will do, since they are meant for another server."""
+        return OK
+
+    def hello(self, *args: bytes) -> dict[str, Any]:
+        return super().hello(*args) | {"server": "redis", "version": self._server.info_server_fields()["redis_version"]}
+
+    def _info_fields(self, name: bytes) -> dict[str, Any]:
+        fields, errors = super()._info_fields(name), self._host.errors
+        if name == b"persistence" and "LOADING" in errors:
+            fields["loading"] = 1
+        if name == b"replication" and "READONLY" in errors:
+            fields |= {"role": "slave", "master_link_status": "down"}
+        return fields
 
     def config_set(self, *args: bytes) -> SimpleString:
         for name, value in zip(args[::2], args[1::2], strict=True):
@@ -222,8 +242,8 @@ class Session(FakeSocket):
 
     def _call_from_script(self, runtime: Any, fields: Fields) -> Any:
         reply = DISPATCH
-        if not (self._db_num or self._script_read_only):
-            reply = self._host.short_path(fields[0].lower(), fields[1:])
+        if not self._script_read_only:
+            reply = self._host.short_path(fields[0].lower(), fields[1:], self._db_num)
         if reply is DISPATCH:
             func, sig, args = self._look_up(fields)
             if (info := get_command_info(sig.name.encode())) and b"noscript" in info.flags:
@@ -268,7 +288,7 @@ class Session(FakeSocket):
 
     def _unblock(self, found: Any) -> None:
         self._stop_waiting()
-        self._reply(self._decode_result(self._shape(found)))
+        self._reply(self._shape(found))
         while self._backlog and self not in self._host.blocked:
             self.run(self._backlog.popleft())
 

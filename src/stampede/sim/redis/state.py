@@ -12,6 +12,7 @@ from fakeredis._core import Item
 from fakeredis._helpers import OK, SimpleError
 
 from ...errors import ServiceError, Unplayable
+from ...run.resp import Fields
 from ...scenario import Scenario
 from ...service import tracebacks
 from ..loop import Loop
@@ -21,7 +22,6 @@ from .keyspace import KeyspaceEvents
 from .lua import Lua
 from .rejections import UNBLOCKED
 
-Fields = list[bytes]
 DISPATCH = object()  # in place of a reply: the command has no short path
 _TTL = re.compile(rb"[1-9]\d{0,8}")
 
@@ -37,35 +37,38 @@ class Blocked(Protocol):
 class ServerState:
     _scripts_lost = 0  # in restarts
 
-    def __init__(self, loop: Loop, scenario: Scenario, halt: Callable[[ServiceError], None]) -> None:
-        """`halt` ends the run."""
-        self.loop, self._halt = loop, halt
+    def __init__(
+        self, name: str, loop: Loop, scenario: Scenario, halt: Callable[[ServiceError], None], dropped: set[int]
+    ) -> None:
+        """`halt` ends the run. `dropped` takes the `id` of each command that never got here."""
+        self.name, self.loop, self._halt, self.dropped = name, loop, halt, dropped
         self.fake = FakeServer(version=(7,))
         self.events = KeyspaceEvents(self.fake, loop, self.refuse)
         self.blocked: dict[Blocked, None] = {}  # longest wait first
         self.sender: asyncio.Task[Any] | None = None  # of the command that is running
         self.errors: list[str] = []  # of the RedisErrors faults that hold now
-        self.dropped: set[int] = set()  # the `id` of each command that never got here
         self.command_time = 1 / scenario.redis_rate if scenario.redis_rate else 0.0
-        self._db = self.fake.dbs[0]
+        self._dbs = self.fake.dbs
         self._busy_until = 0.0
         self.memory: Memory | None = None
         self._full = False
         if scenario.maxmemory:
             limit, policy = int(scenario.maxmemory), scenario.maxmemory_policy
-            self.memory = memory = Memory(limit, policy, self._db, scenario.random("eviction"))
-            memory.listeners.append(self.events.evicted)
-            expired: Any = self._db._on_expired
-            self._db._on_expired = lambda key: memory.update(key, 0) or expired(key)  # type: ignore[func-returns-value]
+            self.memory = Memory(limit, policy, self._dbs, scenario.random("eviction"))
+            self.memory.listeners.append(self.events.evicted)
+        self.fake.publish_key_event = self._key_event  # type: ignore[method-assign,assignment]
         self._changed = False
 
     @cached_property
     def lua(self) -> Lua:
         return Lua(self.refuse)
 
-    @property
-    def evictions(self) -> int:
-        return self.memory.evictions if self.memory else 0
+    def _key_event(self, database: int, event: bytes, key: bytes) -> None:
+        """Of the events that fakeredis finds, only the expiries are as Redis has them."""
+        if event == b"expired":
+            if self.memory:
+                self.memory.update(database, key, 0)
+            self.events.expired(database, key)
 
     def turn(self, commands: int) -> float:
         """When commands that arrive now have run, behind all that came before them."""
@@ -80,50 +83,52 @@ class ServerState:
             (self.errors.append if full else self.errors.remove)("OOM")
             self._full = full
 
-    def short_path(self, name: bytes, args: Fields) -> Any:
-        """Run a plain GET, SET or DEL straight on the table of database 0. Anything else gives DISPATCH."""
+    def short_path(self, name: bytes, args: Fields, database: int = 0) -> Any:
+        """Run a plain GET, SET or DEL straight on a database's table. Anything else gives DISPATCH."""
         if self.errors:
             return DISPATCH
         if name == b"get":
-            return self._read(args[0]) if len(args) == 1 else DISPATCH
+            return self._read(args[0], database) if len(args) == 1 else DISPATCH
         if self.blocked or self.events.on:  # a write may have to wake or notify someone
             return DISPATCH
         if name == b"set":
             match args:
                 case [key, value, b"EX" | b"PX" as unit, ttl] if _TTL.fullmatch(ttl):
-                    return self._store(key, value, unit, ttl)
+                    return self._store(key, value, unit, ttl, database)
                 case [key, value, b"EX" | b"PX" as unit, ttl, b"NX"] | [key, value, b"NX", b"EX" | b"PX" as unit, ttl]:
-                    if _TTL.fullmatch(ttl) and (old := self._read(key)) is not DISPATCH:
-                        return self._store(key, value, unit, ttl) if old is None else None
-        elif name == b"del" and len(args) == 1 and (old := self._read(args[0])) is not DISPATCH:
+                    if _TTL.fullmatch(ttl) and (old := self._read(key, database)) is not DISPATCH:
+                        return self._store(key, value, unit, ttl, database) if old is None else None
+        elif name == b"del" and len(args) == 1 and (old := self._read(args[0], database)) is not DISPATCH:
             if old is None:
                 return 0
-            self._db._mark_watchers(args[0])
-            del self._db._dict[args[0]]
+            db = self._dbs[database]
+            db._mark_watchers(args[0])
+            del db._dict[args[0]]
             if self.memory:
-                self.memory.update(args[0], 0)
+                self.memory.update(database, args[0], 0)
             return 1
         return DISPATCH
 
-    def _read(self, key: bytes) -> Any:
+    def _read(self, key: bytes, database: int = 0) -> Any:
         """A string that has not expired, None if there is no such key, or else DISPATCH."""
-        item = self._db._dict.get(key)
+        item = self._dbs[database]._dict.get(key)
         if item is None:
             return None
         if type(item.value) is bytes and (item.expireat is None or item.expireat >= self.loop.wall_time()):
             if self.memory:
-                self.memory.touch(key, self.loop.wall_time())
+                self.memory.touch(database, key, self.loop.wall_time())
             return item.value
         return DISPATCH
 
-    def _store(self, key: bytes, value: bytes, unit: bytes, ttl: bytes) -> Any:
+    def _store(self, key: bytes, value: bytes, unit: bytes, ttl: bytes, database: int = 0) -> Any:
         item: Any = Item(value)
         item.expireat = self.loop.wall_time() + int(ttl) / (1 if unit == b"EX" else 1000)
-        if self._db._watches:
-            self._db._mark_watchers(key)
-        self._db[key] = item
+        db = self._dbs[database]
+        if db._watches:
+            db._mark_watchers(key)
+        db[key] = item
         if self.memory:
-            self.memory.update(key, self.loop.wall_time())
+            self.memory.update(database, key, self.loop.wall_time())
         return OK
 
     def note_change(self) -> None:
@@ -151,9 +156,13 @@ class ServerState:
         self.fake.run_id = hashlib.sha1(self.fake.run_id.encode()).hexdigest()
         self.events.configure(b"")
 
+    def halt(self, cause: str) -> None:
+        """The command of `sender` cannot be played."""
+        self._halt(Unplayable(cause + tracebacks.lines(gaps.lines_of(self.sender))))
+
     def refuse(self, feature: str) -> NoReturn:
         """Halt the run at a gap. The error only unwinds the command: no reply is delivered after a halt."""
-        self._halt(Unplayable(gaps.message(feature) + tracebacks.lines(gaps.lines_of(self.sender))))
+        self.halt(gaps.message(feature))
         raise SimpleError(f"ERR {feature} is not simulated")
 
     def remove_expired(self) -> None:
@@ -163,19 +172,21 @@ class ServerState:
 
     def contents(self) -> dict[str, int]:
         """Sums in which a leak shows, whatever the keys are called."""
-        self.fake.remove_expired_keys()
-        values = [item.value for item in self._db._dict.values()]
+        items = [item for _, item in self._items()]
+        values = [item.value for item in items]
         strings = [value for value in values if isinstance(value, bytes)]
         return {
             "keys in Redis": len(values),
-            "keys with no TTL in Redis": sum(item.expireat is None for item in self._db._dict.values()),
+            "keys with no TTL in Redis": sum(item.expireat is None for item in items),
             "scripts lost in Redis": self._scripts_lost,
             "counts in Redis": sum(int(text) for text in strings if re.fullmatch(rb"-?\d{1,6}", text)),
             "members in Redis": sum(len(value) for value in values if not isinstance(value, bytes)),
         }
 
-    def size(self) -> tuple[int, int]:
-        """The number of keys, and the bytes in their names and values."""
+    def key_sizes(self) -> list[int]:
+        """For each key, the bytes in its name and its value."""
+        return [len(key) + payload(item.value) for key, item in self._items()]
+
+    def _items(self) -> list[tuple[bytes, Any]]:
         self.fake.remove_expired_keys()
-        items = self._db._dict
-        return len(items), sum(len(key) + payload(item.value) for key, item in items.items())
+        return [pair for db in self._dbs.values() for pair in db._dict.items()]
