@@ -9,7 +9,7 @@ import pytest
 import redis.asyncio
 from answers.cache_aside import Plain
 from fakeredis._commands import SUPPORTED_COMMANDS
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stampede import Burst, RedisErrors, Scenario, mark, simulate
@@ -197,7 +197,31 @@ def test_replies_and_notifications_agree(servers, sequence, flags):
     assert simulated(job) == on_real_redis(servers, job)
 
 
+# Their replies have another shape in protocol 3.
+RESHAPED = [
+    ("zadd", ("z", {"a": 1.5, "b": "inf", "c": 2}), {}),
+    *((name, ("z", 0, -1), {"withscores": True}) for name in ("zrange", "zrevrange")),
+    ("zrangebyscore", ("z", 0, 9), {"withscores": True}),
+    ("zincrby", ("z", 0.25, "a"), {}),
+    ("zmscore", ("z", ["a", "none"]), {}),
+    ("zpopmin", ("z",), {}),
+    ("zpopmin", ("z", 1), {}),
+    ("bzpopmax", ("z", 1), {}),
+    ("incrbyfloat", ("f", 0.5), {}),
+    ("hset", ("h", "a", 1), {}),
+    ("hrandfield", ("h", 1), {"withvalues": True}),
+    ("hscan", ("h",), {}),
+    ("sadd", ("s", 1), {}),
+    ("smembers", ("s",), {}),
+    ("xadd", ("x", {"a": 1}), {"id": "1-1"}),
+    ("xread", ({"x": 0},), {}),
+    ("blpop", ("none", 0.01), {}),
+    ("eval", ("return {redis.call('HGETALL', 'h'), redis.call('ZSCORE', 'none', 'a'), 1}", 0), {}),
+]
+
+
 @pytest.mark.live
+@example(RESHAPED)
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(steps, min_size=8, max_size=30))
 def test_replies_agree_in_protocol_3_for_a_client_of_the_codes_own(servers, sequence):

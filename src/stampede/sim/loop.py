@@ -267,7 +267,7 @@ class Loop(asyncio.AbstractEventLoop):
     def set_default_executor(self, executor: Any) -> None:
         self._machines.current.executor = executor
 
-    async def create_connection(self, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:  # type: ignore[override]
+    async def create_connection(self, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:
         return await self.create_unix_connection(protocol_factory, (host, port))
 
     async def create_unix_connection(self, protocol_factory: Any, path: Any = None, **options: Any) -> Any:

@@ -175,7 +175,8 @@ class Session(FakeSocket):
         return OK
 
     def hello(self, *args: bytes) -> dict[str, Any]:
-        return super().hello(*args) | {"server": "redis", "version": self._server.info_server_fields()["redis_version"]}
+        version = self._server.info_server_fields()["redis_version"]
+        return {**super().hello(*args), "server": "redis", "version": version}
 
     def _info_fields(self, name: bytes) -> dict[str, Any]:
         fields, errors = super()._info_fields(name), self._host.errors
