@@ -1,6 +1,7 @@
 """A run as rules read it: in the course's seconds, with look-ups by product and by time."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -9,7 +10,7 @@ from types import UnionType
 from typing import Any, TypeVar
 
 from ..scenario import Scenario, faults
-from ..trace import Incident, Query, Request, Trace
+from ..trace import Command, Incident, Query, Request, Trace
 from ..trace.steps import every_incident
 from .scale import Scale
 
@@ -110,6 +111,10 @@ class History:
         """Those that may have read the product's old row. What its own `on_change` asks for is not among them."""
         queries = self.queries_for(getattr(change.fault, "product", None), end=change.start)
         return [q for q in queries if (q.asked, q.worker, q.request) != (change.start, change.worker, None)]
+
+    def commands_sent(self, start: float, end: float) -> Sequence[Command]:
+        commands, time = self.trace.commands, attrgetter("sent")
+        return commands[bisect_left(commands, start, key=time) : bisect_right(commands, end, key=time)]
 
     def changes_of(self, product: int | None) -> Sequence[Incident]:
         return self._changes.get(product, ())

@@ -137,7 +137,7 @@ class DropsCopies(ServesChanges):
         """A slow link holds up what is sent meanwhile, and that may be only the commands of requests."""
         if not isinstance(incident.fault, SlowLink):
             return isinstance(incident.fault, Pause)
-        sent = run.trace.between(incident.start, incident.end).commands
+        sent = run.commands_sent(incident.start, incident.end - 1e-9)
         changes = run.faults(incident.start - self.within, incident.end, Change)
         return bool(changes) or any(command.request is None for command in sent)
 

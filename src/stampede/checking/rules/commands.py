@@ -1,9 +1,7 @@
 """Rules about what is sent to Redis."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from operator import attrgetter
 from typing import NamedTuple
 
 from ...scenario.faults import Change
@@ -29,7 +27,7 @@ class FewCommands(Rule[Request]):
     def _cost(self, run: History, request: Request) -> tuple[int, int]:
         """The commands of its worker while it waited, and the requests that they were for."""
         start, end = request.arrived, request.ended
-        sent = sum(command.worker == request.worker for command in _sent(run, start, end))
+        sent = sum(command.worker == request.worker for command in run.commands_sent(start, end))
         return sent, sum(other.worker == request.worker for other in under_way(run.requests, start - 0.1, end))
 
     def keeps(self, run: History, request: Request) -> bool:
@@ -50,11 +48,6 @@ class FewCommands(Rule[Request]):
             f"{request.number} took{f', for {company} requests' * (company > 1)}.",
             [*(query.request for query in run.queries_for(request.product, request.arrived, request.ended)), request],
         )
-
-
-def _sent(run: History, start: float, end: float) -> Sequence[Command]:
-    commands, time = run.trace.commands, attrgetter("sent")
-    return commands[bisect_left(commands, start, key=time) : bisect_right(commands, end, key=time)]
 
 
 @dataclass(frozen=True)
@@ -122,7 +115,9 @@ class GoesQuiet(Rule[Lull]):
         since = max(run.trace.start, 0)
         for start, end in [*sorted(spans), (run.trace.end, run.trace.end)]:
             if start > since + RECOVERY:
-                yield from [Lull(since, c) for c in _sent(run, since + RECOVERY, start - 1e-9)] or [Lull(since, None)]
+                yield from [Lull(since, c) for c in run.commands_sent(since + RECOVERY, start - 1e-9)] or [
+                    Lull(since, None)
+                ]
             since = max(since, end)
 
     def keeps(self, run: History, lull: Lull) -> bool:
