@@ -25,7 +25,7 @@ from .generators import ENDURANCE
 from .jobs import Batch
 from .promises import Exercise, Promise
 from .scale import Scale
-from .verdicts import Coverage, Report, Verdict, chosen, conclude
+from .verdicts import Played, Report, Verdict, chosen, conclude
 
 MOST_RUNS = 1_000_000
 PARTS = 4  # of a batch, each a job; a fixed number, so that a result does not depend on the cores
@@ -239,10 +239,10 @@ class _Check:
             name, verdict = promises[index].name, self._verdict(promises[index], result)
             self.verdicts[name] = replace(verdict, redirected=self.verdicts[name].redirected)
 
-    def coverage(self) -> Coverage:
+    def coverage(self) -> Played:
         """Each step's example is also played with no fault."""
         steps = len(self._targets)
-        return Coverage(
+        return Played(
             examples=self._runs["examples"] + steps,
             single_faults=max(0, self._runs["single faults"] - steps),
             sequels=self._runs["sequels"],

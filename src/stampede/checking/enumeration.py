@@ -17,7 +17,7 @@ from .episodes import calmed, cut, episode, joined
 from .kinds import SILENT_CHANGES, FaultKind
 from .promises import Exercise
 from .scale import Scale
-from .steps import Step
+from .steps import CodeStep
 
 MOST_REQUESTS = 400  # of an example; the rest of it is left out here
 LATECOMERS = 8  # the requests that still come after a step, within a second of it
@@ -42,7 +42,7 @@ class Target(NamedTuple):
     """A step of a workload, with the faults to play there."""
 
     workload: Workload
-    step: Step
+    step: CodeStep
     until: float  # when the workload's traffic is cut off
     faults: Sequence[Fault]
 
@@ -65,7 +65,7 @@ def workloads(exercise: Exercise, scale: Scale, seed: int) -> list[Workload]:
     return list(found.values())
 
 
-def targets(surveys: Iterable[tuple[Workload, Mapping[object, Step]]]) -> list[Target]:
+def targets(surveys: Iterable[tuple[Workload, Mapping[object, CodeStep]]]) -> list[Target]:
     """Each survey has the distinct steps of a workload. One that several have is played where that costs least."""
     places = []
     for workload, found in surveys:

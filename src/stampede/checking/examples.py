@@ -7,7 +7,7 @@ from typing import Any
 from ..scenario import Scenario
 from ..scenario.faults import Fault, QueryStarts, SlowLink
 from .history import History, Span
-from .steps import Step, steps
+from .steps import CodeStep, steps
 from .stories import command_at, moment
 
 MOST_STEPS = 30  # a load takes fewer; a worker that takes more is polling
@@ -34,10 +34,10 @@ class Example:
         return replace(self, story=f"{self.story} {twist}".strip(), scenario=scenario, then=_no_more)
 
 
-Steps = Callable[[History, Step], bool]
+Steps = Callable[[History, CodeStep], bool]
 
 
-def the_loader(run: History, step: Step) -> bool:
+def the_loader(run: History, step: CodeStep) -> bool:
     """The steps of the worker that makes the first query."""
     return step.worker == (run.queries[0].worker if run.queries else 0)
 

@@ -20,7 +20,7 @@ from .promises import Promise
 from .rules import Rule, Violation, first_violation
 from .scale import Scale
 from .shrinking import BUDGET, shrink
-from .steps import Step, steps
+from .steps import CodeStep, steps
 from .stories import tell
 from .verdicts import Verdict
 
@@ -117,13 +117,14 @@ def play_examples(
     yield found
 
 
-def survey(service: Service, workloads: Sequence[Workload]) -> Iterator[dict[object, Step]]:
+def survey(service: Service, workloads: Sequence[Workload]) -> Iterator[dict[object, CodeStep]]:
     """Yields the distinct steps of each workload, where they first come."""
     from ..sim.coverage import Coverage
 
     for shop, scale in ((workload.scenario, workload.scale) for workload in workloads):
         activity.doing = "An example, while the steps of your code were being listed.", shop.seed
-        run, first = _play(service, shop, scale, coverage=(seen := Coverage(service, timed=True))), dict[object, Step]()
+        seen, first = Coverage(service, timed=True), dict[object, CodeStep]()
+        run = _play(service, shop, scale, coverage=seen)
         for step in steps(run.trace) if isinstance(run, History) else ():
             lines = seen.between(step.worker, step.request, step.since * scale.unit, step.time * scale.unit)
             first.setdefault((step.kind, step.signature, lines), step)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..scenario import Scenario, faults
 from ..scenario.faults import Cancel, Change, DatabaseFails, Fault, Kill, Pause, RedisErrors, Restart, SlowLink
-from .steps import Step, StepKind
+from .steps import CodeStep, StepKind
 
 LONGEST_FAULT = 8.0  # seconds, which is longer than any lease
 HUNG = 600  # seconds of a query that hangs
@@ -24,7 +24,7 @@ class FaultKind:
     others: Sequence[Fault] = ()  # the sampling draws these too
     creates: bool = True  # whether a change may create a product
 
-    def aim(self, fault: Any, step: Step, shop: Scenario) -> Fault | None:
+    def aim(self, fault: Any, step: CodeStep, shop: Scenario) -> Fault | None:
         """None if it does not fit."""
         aimed: dict[str, Any] = {"at": step.at}
         if getattr(fault, "worker", None) is not None:

@@ -13,7 +13,7 @@ from ..scenario import Scenario
 from ..trace import Trace
 from .history import felt_until, under_way
 from .kinds import FaultKind
-from .steps import Step, steps
+from .steps import CodeStep, steps
 
 MOST_SHUFFLED = 1_000  # requests, since threads that give way between lines are slow to play
 
@@ -49,7 +49,7 @@ class Space:
                     trace, left, last = plain, rng.randint(min(2, self.most_faults), self.most_faults), None
                 left, kind = left - 1, rng.choice(self.faults)
                 if last and rng.random() < 0.35:
-                    step: Step | None = _meanwhile(rng, trace, last)
+                    step: CodeStep | None = _meanwhile(rng, trace, last)
                 else:
                     step = _draw_step(rng, trace, kind, last.time if last else -1, plain.scenario.seconds - self.ending)
                 if step and (fault := kind.aim(rng.choice([*kind.extremes, *kind.others]), step, trace.scenario)):
@@ -57,13 +57,13 @@ class Space:
                     break
 
 
-def _meanwhile(rng: Random, trace: Trace, last: Step) -> Step:
+def _meanwhile(rng: Random, trace: Trace, last: CodeStep) -> CodeStep:
     """In the same instant as the last fault, or early in the time for which that is felt."""
     felt = max((felt_until(i) - i.start for i in trace.incidents if i.fault is trace.scenario.faults[-1]), default=0)
     return last.later(last.kind, rng.random() * min(felt + 0.005, 0.3) * (rng.random() < 0.7))
 
 
-def _draw_step(rng: Random, trace: Trace, kind: FaultKind, since: float, until: float) -> Step | None:
+def _draw_step(rng: Random, trace: Trace, kind: FaultKind, since: float, until: float) -> CodeStep | None:
     """Each sort of step is as likely as any other, so that a rare command is not lost among the cache hits."""
     sorts = defaultdict(list)
     for step in steps(trace):

@@ -11,7 +11,7 @@ StepKind = Literal["arrival", "command", "query", "wait", "wake"]
 SHORTEST_WAIT = 0.0045  # seconds, which is longer than any round trip to Redis
 
 
-class Step(NamedTuple):
+class CodeStep(NamedTuple):
     """A call arrives, a command has run, a query starts, a query or another wait is half over, or it ends."""
 
     kind: StepKind
@@ -34,7 +34,7 @@ class Step(NamedTuple):
         whose: dict[str, Any] = {"worker": self.worker} if self.request is None else {"request": self.request}
         return self.event(self.n, delay=round(self.delay, 4), **whose)
 
-    def later(self, kind: StepKind, delay: float) -> "Step":
+    def later(self, kind: StepKind, delay: float) -> "CodeStep":
         return self._replace(kind=kind, time=self.time + delay, delay=self.delay + delay)
 
 
@@ -54,14 +54,14 @@ def _recorded(trace: Trace) -> Iterator[tuple[StepKind, float, float, int, int |
             yield "wake", q.ended, q.asked, q.worker, q.request, q.failed, QueryEnds if is_fetch else None
 
 
-def steps(trace: Trace) -> list[Step]:
+def steps(trace: Trace) -> list[CodeStep]:
     """In order of time. A long gap between two records of one request, or of a worker's own work, is a wait."""
     requests = {request.number: request for request in (*trace.setup.requests, *trace.requests)}
     loaders, product = {query.request for query in trace.queries}, trace.scenario.ids[0]
     counts: Counter[object] = Counter()
     failed: dict[int, bool] = {}  # whether each worker's latest query did
     recovering: dict[int | None, bool] = {}  # whether a request loads after a failed query, as a breaker's probe does
-    lanes: dict[object, list[Step]] = defaultdict(list)
+    lanes: dict[object, list[CodeStep]] = defaultdict(list)
     for kind, time, began, worker, request, detail, event in sorted(_recorded(trace), key=lambda record: record[1]):
         counts[event, worker, None] += 1
         counts[event, worker, request] += request is not None
@@ -75,7 +75,7 @@ def steps(trace: Trace) -> list[Step]:
         if event is QueryEnds:
             failed[worker] = bool(detail)
         since = lane[-1].time if lane else began
-        step = Step(kind, time, began, since, worker, request, product, signature, event, n)
+        step = CodeStep(kind, time, began, since, worker, request, product, signature, event, n)
         if lane and kind != "arrival":
             lane += _waits(lane[-1], time if kind == "wake" else began, wakes=kind != "wake")
         lane.append(step)
@@ -85,7 +85,7 @@ def steps(trace: Trace) -> list[Step]:
     return sorted((step for lane in lanes.values() for step in lane), key=lambda step: step.time)
 
 
-def _waits(before: Step, until: float, wakes: bool) -> Iterator[Step]:
+def _waits(before: CodeStep, until: float, wakes: bool) -> Iterator[CodeStep]:
     if (length := until - before.time) > SHORTEST_WAIT:
         waiting = before._replace(since=before.time)
         yield waiting.later("wait", length / 2)

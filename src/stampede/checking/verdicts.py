@@ -47,7 +47,7 @@ class Verdict:
         return Failure(self.trace, self.requests) if self.trace and self.status == "failed" else None
 
 
-class Coverage(NamedTuple):
+class Played(NamedTuple):
     """What a check has played, as numbers of runs, and what it saw beside the promises."""
 
     examples: int = 0
@@ -66,7 +66,7 @@ class Report:
     exercise: Exercise
     verdicts: Sequence[Verdict]
     only: str | None = None
-    coverage: Coverage = Coverage()
+    coverage: Played = Played()
     notices: Sequence[str] = ()  # on how the runs were played
 
     @property
@@ -149,7 +149,7 @@ def chosen(exercise: Exercise, only: str | None) -> Sequence[Promise]:
 
 
 def conclude(
-    exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, coverage: Coverage, timings: Timings
+    exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, coverage: Played, timings: Timings
 ) -> Report:
     """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
     linked: list[Verdict] = []
