@@ -5,4 +5,4 @@ from .history import History
 from .promises import Exercise, Promise
 from .scale import Ttl
 from .spaces import Space
-from .steps import Step
+from .steps import CodeStep

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from ..checking import Example, Exercise, History, Promise, Space, Step, Ttl, at_each_step, generators, kinds, rules
+from ..checking import CodeStep, Example, Exercise, History, Promise, Space, Ttl, at_each_step, generators, kinds, rules
 from ..checking.excuses import BESIDE_THE_CACHE, all_but
 from ..checking.rules import selections
 from ..checking.rules.selections import ANY_END
@@ -23,7 +23,7 @@ def hot(story: str, *phases: Phase) -> Example:
     return Example(f"Product 1 is loaded, and then {story}.", Scenario([Warm(), Silence(1), *phases]))
 
 
-def in_the_refresh(run: History, step: Step) -> bool:
+def in_the_refresh(run: History, step: CodeStep) -> bool:
     return any(q.worker == step.worker and q.asked - 0.1 <= step.began <= q.ended + 0.1 for q in run.queries[:1])
 
 
