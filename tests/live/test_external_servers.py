@@ -7,9 +7,11 @@ import psycopg
 import pytest
 from answers.cache_aside import Plain
 from click.testing import CliRunner
+from redis.asyncio import Redis
 
 from stampede import Ask, Burst, Flush, RedisErrors, RedisRefuses, Scenario, StampedeError, simulate
 from stampede.cli import main
+from stampede.errors import Unplayable
 from stampede.live.processes.scope import free_port
 from stampede.live.redis.cache import admin
 from stampede.live.servers import Servers
@@ -65,6 +67,34 @@ def test_a_flush_and_the_clearing_up_spare_what_others_wrote_meanwhile(servers, 
     assert "FLUSHALL is not sent" in trace.requests[2].detail
     assert redis.keys() == [b"theirs"]
     assert schemas(servers.postgres_url) == before
+
+
+def test_one_address_and_database_of_the_codes_own_stand_for_the_runs(servers, external):
+    class Own(Plain):
+        async def start(self):
+            self.redis = Redis(host="cache.invalid", db=2, password="theirs")
+
+        async def get(self, product_id):
+            if product_id == 2:
+                await self.redis.pipeline().set("in a transaction", 1).flushdb().execute()
+            return await super().get(product_id)
+
+    (theirs := admin(f"{servers.cache.url}/2")).set("product:1", "precious")
+    trace = simulate(Own, Scenario([Burst(2, 2)], workers=1), live=external, quiet=True)
+    assert (trace.ok, trace.redis_keys) == (1, 1) and "FLUSHDB is not sent" in trace.requests[1].detail
+    assert theirs.get("product:1") == b"precious" and list(theirs.info("keyspace")) == ["db2"]
+
+
+@pytest.mark.parametrize("second", ["a.invalid:6379/1", "b.invalid:6379/0", "localhost:6379/0"])
+def test_a_second_address_or_database_is_refused(external, redis, second):
+    class Counting(Plain):
+        async def get(self, product_id):
+            await Redis(host="a.invalid").incr("views")
+            await (Redis.from_url(f"redis://{second}") if "invalid" in second else self.redis).incr("views")
+
+    with pytest.raises(Unplayable, match=f"uses both a.invalid:6379/0 and {second}"):
+        simulate(Counting, ONE, live=external)
+    assert not redis.info("keyspace")
 
 
 @pytest.mark.parametrize(("fault", "verb"), [(RedisRefuses, "stops"), (RedisErrors, "changes")])

@@ -30,7 +30,6 @@ from stampede import (
     Scenario,
     Silence,
     SlowDatabase,
-    SlowLink,
     StampedeError,
     Traffic,
     Warm,
@@ -193,9 +192,6 @@ def test_the_database_is_slow_and_fails_inside_the_server(servers):
 @pytest.mark.parametrize(
     ("scenario", "words"),
     [
-        (Scenario([], faults=[SlowLink(out=1)]), "SlowLink cannot be played live"),
-        (Scenario([], faults=[RedisHangs(worker=1)]), "RedisHangs cannot be played live"),
-        (Scenario([], faults=[RedisRefuses(worker=1)]), "RedisRefuses cannot be played live"),
         (Scenario([], faults=[RedisErrors("LOADING")]), "RedisErrors cannot be played live: .*LOADING"),
         (Scenario([], faults=[RedisErrors(), RedisHangs()]), "RedisErrors cannot be played live: .*RedisHangs"),
         (Scenario([], faults=[Measure(at=0)]), "Measure cannot be played live"),

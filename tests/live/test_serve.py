@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from answers.cache_aside import Plain
+from redis.asyncio import Redis, Sentinel
 
 from live.defences import Mutex
 from stampede import Scenario, StampedeError
@@ -82,6 +83,28 @@ def test_a_mutex_makes_one_query_over_several_workers(servers):
     with serving(Mutex, Scenario([], workers=2, query_time=0.3), servers) as site, ThreadPoolExecutor(20) as shoppers:
         assert set(shoppers.map(lambda _: get(site.url, "/product/1")[0], range(40))) == {200}
         assert site.db_queries == 1
+
+
+def test_workers_share_the_servers_that_their_own_clients_name(servers):
+    class Counting(Plain):
+        async def start(self):
+            await Redis(host="views.invalid", db=1).incr("n")
+
+        async def get(self, product_id):
+            if product_id == 2:
+                await Sentinel([("sentinel.invalid", 26379)]).master_for("shop").ping()
+            places = [Redis(host="views.invalid", db=1), Redis(host="views.invalid"), self.redis]
+            return {"counts": [await place.incr("n") for place in places]}
+
+    told = []
+    with (
+        pytest.raises(StampedeError, match="builds a Sentinel client"),
+        serving(Counting, Scenario([], workers=2), servers) as site,
+    ):
+        counts = json.loads(get(site.url, "/product/1")[1])["counts"]
+        get(site.url, "/product/2")
+        site.watch(told.append)
+    assert counts == [3, 1, 1] and "Nothing went to sentinel.invalid:26379, views.invalid:6379." in told[-1]
 
 
 def test_a_class_that_cannot_start_is_explained(servers):

@@ -22,13 +22,17 @@ from ..service.db import Row
 from ..service.interface import Service
 from ..trace import Command, Incident, Mark, Query, Request
 from ..trace.problems import Example, Kind
+from ..trace.replies import read_reply
 from .postgres.database import Database
 from .postgres.schema import Schema
 from .processes.channel import NUMBER, TOKEN, Channel, Job
 from .processes.launcher import WorkerProcesses
 from .processes.monitor import START_LIMIT
 from .processes.scope import HOST, STARTUP_LIMIT, Process, ProcessScope
-from .redis.cache import Cache, Dial
+from .redis.cache import Dial
+from .redis.conversation import Replied
+from .redis.directory import Directory
+from .redis.proxy import Proxy, is_of_a_link
 from .result import LiveTrace, sendings, shortfall
 from .timers import TimerQueue
 
@@ -45,14 +49,21 @@ class LiveBackend:
     _tasks: asyncio.TaskGroup
 
     def __init__(
-        self, service: Service, scenario: Scenario, cache: Cache, schema: Schema, connection: psycopg.Connection[Any]
+        self,
+        service: Service,
+        scenario: Scenario,
+        redis: Directory,
+        schema: Schema,
+        connection: psycopg.Connection[Any],
     ) -> None:
         self.interrupted = threading.Event()
-        self._service, self._scenario, self._cache = service, scenario, cache
+        self._service, self._scenario, self._redis = service, scenario, redis
         self._schema, self._connection = schema, connection
         self._clock = TimerQueue()
         self._run = Run(scenario, self._clock, self)
         self._database = Database(schema, self._run)
+        self._errors: list[Exception] = []  # why the proxy has halted the run
+        self._proxy = Proxy(redis, self._sent, self._errors.append)
         self._token = secrets.token_bytes(TOKEN)
         self._channels: dict[int, Channel] = {}  # by the number of the process
         self._current = list(range(scenario.workers))  # the number of each worker's latest process
@@ -64,7 +75,7 @@ class LiveBackend:
         self._killed: set[int] = set()  # processes
         self._began: dict[int, float] = {}  # when each request's `get` was called, or it joined the shared queue
         self._in_flight: dict[tuple[int, int], Command] = {}
-        self._holds_replies = any(
+        self._waits_for_commands = any(
             isinstance(getattr(fault, when, None), CommandRuns) for fault in scenario.faults for when in ("at", "until")
         )
 
@@ -78,7 +89,7 @@ class LiveBackend:
             try:
                 runner.run(self._main(scope, dial))
             except ExceptionGroup as group:
-                if not isinstance(first := group.exceptions[0], Over):
+                if not isinstance(first := [*self._errors, *group.exceptions][0], Over):
                     raise first from None
             finally:
                 gc.unfreeze()
@@ -90,7 +101,8 @@ class LiveBackend:
         listener = await asyncio.start_server(self._admit, HOST, 0)
         port = listener.sockets[0].getsockname()[1]
         shop = scenario.but(phases=[], faults=[], products=None)
-        job = Job(self._service, dial, self._cache.urls(), shop, port, self._token, self._holds_replies)
+        access = await self._proxy.open(detour=self._waits_for_commands or any(map(is_of_a_link, scenario.faults)))
+        job = Job(self._service, dial, access, shop, port, self._token)
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._watch_for_interrupt())
@@ -102,8 +114,9 @@ class LiveBackend:
                     await self._connected(number, number % scenario.workers)
                 await self._database.calibrate()
                 if scenario.maxmemory:
-                    await asyncio.to_thread(self._cache.limit, int(scenario.maxmemory), scenario.maxmemory_policy)
+                    await asyncio.to_thread(self._redis.limit, int(scenario.maxmemory), scenario.maxmemory_policy)
                 for worker in run.living:
+                    self._proxy.assign(worker, worker)
                     self._tasks.create_task(self._listen(worker, worker))
                 run.scheduler.launch()
                 await self._wait_for_workers("started", START_LIMIT + 5, "start")
@@ -118,13 +131,14 @@ class LiveBackend:
                 if number not in self._channels:  # it must not dial a port that is no longer ours
                     self._processes.processes[number].kill()
             listener.close()
+            self._proxy.close()
             for channel in self._channels.values():
                 channel.close()
             if hasattr(self._database, "pool"):
                 await self._database.pool.close()
 
     async def _watch_for_interrupt(self) -> None:
-        while not self.interrupted.is_set():
+        while not (self.interrupted.is_set() or self._errors):
             await asyncio.sleep(10 * POLL_INTERVAL)
         raise Over
 
@@ -185,9 +199,8 @@ class LiveBackend:
             case "ran", ticket, found, rejected, time:
                 command = self._in_flight.pop((process, ticket))
                 command.ran, command.found, command.rejected = time - origin, found, rejected
-                if self._holds_replies and alive:
-                    run.scheduler.observe(CommandRuns, worker, command.request)
-                    post("settle", ticket, None, None)
+            case ("echoed",):
+                self._proxy.release(process)
             case "answered" | "raised" as report, *details, time:
                 getattr(run, report)(*details, time - origin)
             case "changed" | "problem" as report, *details:
@@ -203,12 +216,23 @@ class LiveBackend:
                 self._database.leave(worker, ticket)
             case "marked", text, time:
                 run.marks.append(Mark(time - origin, worker, text))
-            case "redirected", address:
-                run.redirected.add(address)
             case "printed", kind, content:
                 output.show(kind, content)
             case "reached", milestone:
                 self._milestones[milestone].add(worker)
+
+    def _sent(self, process: int, name: str, key: Any, request: int | None) -> Replied | None:
+        """The proxy has a command. One from before the process has its channel only opens the service's `redis`."""
+        if process not in self._channels:
+            return None
+        command = Command(name, key, self._proxy.workers[process], request, self._run.now)
+        self._run.commands.append(command)
+        return partial(self._ran, command)
+
+    def _ran(self, command: Command, reply: object) -> None:
+        """The proxy passes the reply on after this, so a fault that waits for the command begins first."""
+        command.ran, (command.found, command.rejected) = self._run.now, read_reply(reply)
+        self._run.scheduler.observe(CommandRuns, command.worker, command.request)
 
     def _channel(self, worker: int) -> Channel:
         return self._channels[self._current[worker]]
@@ -229,6 +253,9 @@ class LiveBackend:
 
     def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
         self._channel(worker).post("cancel", call, problem)
+        if self._waits_for_commands and not problem:  # the reply to that command must not overtake the order
+            self._proxy.hold(self._current[worker])
+            self._channel(worker).post("echo")
 
     def kill(self, worker: int) -> None:
         self._database.forget(worker)
@@ -237,6 +264,7 @@ class LiveBackend:
 
     def start(self, worker: int) -> None:
         self._current[worker] = self._spares.pop(0) if self._spares else self._processes.launch()
+        self._proxy.assign(self._current[worker], worker)
         self._tasks.create_task(self._restart(self._current[worker], worker))
 
     def pause(self, worker: int) -> None:
@@ -249,10 +277,10 @@ class LiveBackend:
         self._schema.write(self._connection, product, row)
 
     def begin(self, incident: Incident) -> None:
-        self._cache.begin(incident.fault)
+        self._proxy.begin(incident.fault)
 
     def end(self, incident: Incident) -> None:
-        self._cache.end(incident.fault)
+        self._proxy.end(incident.fault)
 
     def stop(self) -> None:
         """`_main` sees that the run is over."""
@@ -271,7 +299,8 @@ class LiveBackend:
         if behind:
             run.problem("runner", Example(str(behind)))
         count = self._schema.count(self._connection)
-        size, evictions = self._cache.size(), self._cache.evictions()
+        size, evictions = self._redis.size(), self._redis.evictions()
+        run.redirected.update(self._redis.named)
         return run.trace(
             LiveTrace,
             self._service.name,

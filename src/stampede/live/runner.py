@@ -11,6 +11,8 @@ from ..trace import Trace
 from .backend import LiveBackend
 from .postgres.server import require_pool, usable_cores
 from .redis.cache import Cache, OwnRedis
+from .redis.directory import Directory
+from .redis.proxy import is_of_a_link
 from .servers import Servers
 
 MAX_SECONDS, MAX_REQUESTS = 900, 1_000_000
@@ -25,7 +27,7 @@ def run(service: Service, scenario: Scenario, servers: Servers, progress: Progre
         _require_playable(scenario, servers.cache)
         _require_capacities(scenario, servers)
         with servers.prepared(scenario.ids) as (scope, dial, schema), schema.connect() as connection:
-            backend = LiveBackend(service, scenario, servers.cache, schema, connection)
+            backend = LiveBackend(service, scenario, Directory(servers.cache, scope), schema, connection)
             # A kernel already runs an event loop on this thread.
             with ThreadPoolExecutor(1, "live run") as thread:
                 result = thread.submit(backend.play, scope, dial)
@@ -66,7 +68,7 @@ def _require_capacities(scenario: Scenario, servers: Servers) -> None:
 
 
 def _require_playable(scenario: Scenario, cache: Cache) -> None:
-    hangs = any(isinstance(fault, faults.RedisHangs) for fault in scenario.faults)
+    hangs = any(isinstance(fault, faults.RedisHangs) and not is_of_a_link(fault) for fault in scenario.faults)
     for fault in scenario.faults:
         reason: str | None
         if isinstance(fault, faults.Pause) and sys.platform == "win32":
@@ -74,7 +76,7 @@ def _require_playable(scenario: Scenario, cache: Cache) -> None:
         elif isinstance(fault, faults.Measure | faults.CallersEdit):
             reason = "it reaches into the workers' memory"
         else:
-            reason = None if isinstance(fault, _NOT_OF_REDIS) else cache.why_not(fault)
+            reason = None if isinstance(fault, _NOT_OF_REDIS) or is_of_a_link(fault) else cache.why_not(fault)
         if not reason and isinstance(fault, faults.RedisErrors) and hangs:
             reason = "the scenario also has RedisHangs, and a stopped server cannot be told to change"
         if reason:

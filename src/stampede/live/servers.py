@@ -11,6 +11,8 @@ from .processes.scope import ProcessScope, ScopeOwner, ServerError
 from .redis.cache import Cache, Dial, OwnRedis
 from .redis.external import ExternalRedis, drop_afterwards
 
+SPARE_SERVERS = 5  # enough for the usual lock over several
+
 
 class Servers(ScopeOwner):
     """`with Servers() as servers:` starts both, and `simulate(..., live=servers)` plays on them.
@@ -33,7 +35,8 @@ class Servers(ScopeOwner):
         given = {"redis-server": self._redis, "postgres": self._postgres}
         if lacking := [program for program in given if not (given[program] or programs.find(program))]:
             raise ServerError(f"A live run needs real servers, and {programs.how_to_get(lacking)}")
-        self.cache = ExternalRedis(self._redis) if isinstance(self._redis, str) else self._redis or OwnRedis(scope)
+        redis = self._redis or OwnRedis(scope, SPARE_SERVERS)
+        self.cache = ExternalRedis(redis) if isinstance(redis, str) else redis
         self.postgres_url = self._postgres or OwnPostgres(scope).url
 
     @contextmanager

@@ -99,15 +99,20 @@ class Orders:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def main() -> None:
+def allow_many_files() -> None:
+    """For this process and those that it starts. Each request in flight may hold a connection."""
     if sys.platform != "win32":
         import resource
 
-        if os.fork():  # whoever kills the owner's children must not find the reaper among them
-            os._exit(0)
-        with suppress(ValueError, OSError):  # each request in flight may hold a connection
-            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536) if hard > 0 else 10_240, hard))
+        with suppress(ValueError, OSError):
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard))
+
+
+def main() -> None:
+    if sys.platform != "win32" and os.fork():  # whoever kills the owner's children must not find the reaper among them
+        os._exit(0)
+    allow_many_files()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     orders = Orders()
     try:

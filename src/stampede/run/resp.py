@@ -1,6 +1,7 @@
 """RESP, the protocol that Redis speaks on a socket, and what both back ends make of a client's commands."""
 
 from collections.abc import Sequence
+from typing import Any
 
 Fields = list[bytes]  # a command: its name, then its arguments
 
@@ -58,3 +59,56 @@ def refusal(fields: Sequence[bytes]) -> str | None:
         case [b"CLUSTER", b"SLOTS" | b"SHARDS" | b"NODES"]:
             return f"The code builds a RedisCluster client, which cannot be played. {_ONE_SERVER}"
     return None
+
+
+def encode_command(*fields: bytes) -> bytes:
+    return b"*%d\r\n" % len(fields) + b"".join([b"$%d\r\n%b\r\n" % (len(field), field) for field in fields])
+
+
+class Push(list[Any]):
+    """What Redis sends unasked in RESP3, such as a published message."""
+
+
+class ReplyReader:
+    """Splits the bytes that Redis sends into replies, in RESP2 or RESP3."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, data: bytes) -> list[tuple[Any, bytes]]:
+        """Each reply that is now complete, with its bytes. An error is an `Exception`, and a map is a flat list."""
+        data, start, replies = self._rest + data, 0, []
+        while found := _reply_at(data, start):
+            reply, end = found
+            replies.append((reply, data[start:end]))
+            start = end
+        self._rest = data[start:]
+        return replies
+
+
+def _reply_at(data: bytes, start: int) -> tuple[Any, int] | None:
+    """The reply, and where the next begins. None if it is not all there."""
+    if (end := data.find(b"\r\n", start)) < 0:
+        return None
+    kind, text, start = data[start : start + 1], data[start + 1 : end], end + 2
+    match kind:
+        case b"$" | b"*" | b"_" if text in (b"-1", b""):
+            return None, start
+        case b"$" | b"=":
+            end = start + int(text)
+            return (data[start:end], end + 2) if end + 2 <= len(data) else None
+        case b"*" | b"~" | b"%" | b">":
+            parts = Push() if kind == b">" else []
+            for _ in range(int(text) * (2 if kind == b"%" else 1)):
+                if not (found := _reply_at(data, start)):
+                    return None
+                part, start = found
+                parts.append(part)
+            return parts, start
+        case b":":
+            return int(text), start
+        case b"#":
+            return text == b"t", start
+        case b"-":
+            return Exception(text), start
+    return text, start

@@ -13,6 +13,12 @@ from typing import Any
 
 CLIENTS = ("redis", "valkey")  # the packages
 
+Address = tuple[str, int] | str  # a host and a port, or a socket's path
+
+
+def as_text(address: Address) -> str:
+    return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
+
 
 def opened_by_redis_client() -> bool:
     """Whether the innermost caller, apart from the standard library and the course, is a Redis client's package."""

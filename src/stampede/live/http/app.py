@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from ...errors import Unavailable
 from ...scenario import Scenario
-from ...service import network, slips, tracebacks
+from ...service import slips, tracebacks
 from ...service.db import Db
 from ...service.interface import Service
 from ..postgres.schema import Connection, Schema
@@ -27,6 +27,8 @@ from ..processes.launcher import read_job
 from ..processes.monitor import WorkerMonitor
 from ..processes.scope import HOST
 from ..redis.cache import Dial
+from ..redis.proxy import Access
+from ..redis.sockets import Sockets
 
 _FOLDER = "STAMPEDE_SITE"
 _ID = re.compile(r"-?[0-9]{1,18}")
@@ -37,7 +39,7 @@ class SiteJob:
     service: Service
     scenario: Scenario
     dial: Dial
-    redis_urls: list[str]
+    access: Access
     schema: Schema
     port: int
 
@@ -72,19 +74,15 @@ class SiteWorker:
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
         job, workers, number = self._job, self._scenario.workers, self._take_number()
         self._pool = await job.schema.pool(len(range(number % workers, self._scenario.pool, workers)))
+        sockets = Sockets(job.access, number)
         redis = await job.dial(self._scenario.redis_timeout)
-        self._monitor = WorkerMonitor(self._folder, job.redis_urls, self._redirected)
+        self._monitor = WorkerMonitor(self._folder, sockets)
         platform = self._monitor.platform(redis, Db(self._query), self._scenario)
         self._service = await self._monitor.start(job.service, platform)
         (self._folder / f"worker-{number}" / "ready").touch()
         while ready(self._folder) < workers:
             await asyncio.sleep(0.01)
         yield
-
-    def _redirected(self, address: str) -> None:
-        with suppress(FileExistsError):  # only the first worker to get here tells
-            (self._folder / "redirected").mkdir()
-            print(network.notice([address]), file=sys.stderr)
 
     async def _query(self, product: int | None) -> Any:
         """A query that has its connection runs to the end, even if its caller leaves."""

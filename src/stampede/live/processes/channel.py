@@ -13,6 +13,7 @@ from ...run.output import LogSettings
 from ...scenario import Scenario
 from ...service.interface import Service
 from ..redis.cache import Dial
+from ..redis.proxy import Access
 
 clock = time.perf_counter  # the same in every process of a machine
 TOKEN, NUMBER = 32, 4  # bytes of what a process says first
@@ -24,11 +25,10 @@ class Job:
 
     service: Service
     dial: Dial
-    redis_urls: list[str]
+    access: Access
     scenario: Scenario  # without its traffic and its faults
     port: int
     token: bytes  # nothing is unpickled from a caller that does not know it
-    holds_replies: bool  # a fault waits for a command, so each reply waits for the runner's word
     logs: LogSettings = field(default_factory=LogSettings)
 
 

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,11 +17,10 @@ from ...run.startup import Platform, start_service
 from ...run.threads import pass_requests_on
 from ...run.watchdog import POLL_INTERVAL, Limits, Watchdog
 from ...scenario import Scenario
-from ...service import outside, redirection, slips, tracebacks
+from ...service import outside, slips, tracebacks
 from ...service.db import Db
 from ...service.interface import Service
-from ..redis import command_hooks
-from ..redis.redirection import ServerTarget
+from ..redis.sockets import Sockets
 
 START_LIMIT = 30.0  # real seconds that `start()` may take
 
@@ -37,26 +36,18 @@ def fatal_error(folder: Path) -> ServiceError | None:
 
 
 class WorkerMonitor:
-    def __init__(
-        self,
-        folder: Path,
-        redis_urls: Sequence[str],
-        redirected: Callable[[str], None],
-        flush: Callable[[], None] = lambda: None,
-    ) -> None:
-        """The service may connect to `redis_urls` only. `flush` sends what it printed before a halt."""
+    def __init__(self, folder: Path, sockets: Sockets, flush: Callable[[], None] = lambda: None) -> None:
+        """The service may connect through `sockets` only. `flush` sends what it printed before a halt."""
         self._file, self._flush, self._sleep = _error_file(folder), flush, time.sleep
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._watchdog = Watchdog(os.getpid(), Limits())
         self.stepped = self._watchdog.stepped  # call it at any sign that the event loop is alive
         self.starting = False  # the service is being imported or made, which may block the event loop
-        self._target = ServerTarget(redis_urls, redirected, self._refuse)
+        self._sockets = sockets
         time.sleep = self._blocked  # type: ignore[assignment]
         warnings._warn_unawaited_coroutine = self._never_awaited  # type: ignore[attr-defined]
-        is_allowed = command_hooks.allow_connections(redis_urls)
-        outside.forbid(outside.SOCKETS, lambda reason: None if is_allowed() else self._refuse(reason))
-        redirection.install(lambda: self._target)
-        command_hooks.before_blocking = partial(self._may_block, slips.BLOCKING_CLIENT)
+        outside.forbid(outside.SOCKETS, lambda reason: None if sockets.is_connecting() else self._refuse(reason))
+        sockets.before_blocking, sockets.stepped = partial(self._may_block, slips.BLOCKING_CLIENT), self.stepped
         pass_requests_on()
         self._beat()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -70,7 +61,8 @@ class WorkerMonitor:
         os._exit(1)
 
     def platform(self, redis: Any, db: Db, scenario: Scenario) -> Platform:
-        return Platform(redis, partial(self._target.client, scenario.redis_timeout), db, scenario.threads, self._block)
+        blocking_client = partial(self._sockets.blocking_client, scenario.redis_timeout)
+        return Platform(redis, blocking_client, db, scenario.threads, self._block)
 
     async def _block(self, function: Callable[..., Any], *args: Any) -> Any:
         self.starting = True

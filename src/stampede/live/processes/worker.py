@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -21,7 +21,8 @@ from ...service.db import Db
 from ...trace.problems import Example, Kind
 from ...trace.replies import read_reply
 from ...trace.values import plain
-from ..redis import command_hooks
+from ..redis.conversation import Replied
+from ..redis.sockets import Sockets
 from .channel import NUMBER, Channel, Job, clock
 from .launcher import read_job
 from .monitor import WorkerMonitor
@@ -50,15 +51,15 @@ class RemoteReports:
 class Orders:
     """Its public methods are the messages that the runner can send."""
 
-    def __init__(self, job: Job, channel: Channel, redis: Any, monitor: WorkerMonitor) -> None:
+    def __init__(self, job: Job, channel: Channel, redis: Any, sockets: Sockets, monitor: WorkerMonitor) -> None:
         self._job, self._monitor = job, monitor
         platform = monitor.platform(redis, Db(self._query), job.scenario)
         self._platform = platform._replace(accepts=partial(channel.post, "accepts"))
         self._post, self._loop = channel.post, asyncio.get_running_loop()
         self._worker = Worker(RemoteReports(channel), monitor.halt)
-        self._waiting: dict[int, asyncio.Future[Any]] = {}  # for the runner's word, by ticket
+        self._waiting: dict[int, asyncio.Future[Any]] = {}  # the queries, by ticket
         self._tickets = count()
-        command_hooks.install(self._sending)
+        sockets.report = self._sending
         annotations.listener = lambda text: self._post("marked", text, clock())
         self._loop.set_exception_handler(self._crashed)
         threading.excepthook = partial(excepthook, self._worker.crashed)
@@ -93,6 +94,9 @@ class Orders:
     def cancel(self, call: Call, problem: Kind | None) -> None:
         self._worker.cancel(call, problem)
 
+    def echo(self) -> None:
+        self._post("echoed")
+
     def settle(self, ticket: int, answer: Any, error: str | None) -> None:
         if (future := self._waiting.get(ticket)) and not future.done():
             future.set_exception(DatabaseError(error)) if error else future.set_result(answer)
@@ -104,43 +108,22 @@ class Orders:
             self._crashed(None, {"exception": task.exception()})
         self._post("reached", "finished")
 
-    async def _wait(self, ticket: int) -> Any:
-        self._waiting[ticket] = self._loop.create_future()
-        try:
-            return await self._waiting[ticket]
-        finally:
-            del self._waiting[ticket]
-
     async def _query(self, product: int | None) -> Any:
         ticket = next(self._tickets)
         self._post("query", ticket, product, REQUEST.get(), clock())
+        self._waiting[ticket] = self._loop.create_future()
         try:
-            return await self._wait(ticket)
+            return await self._waiting[ticket]
         except asyncio.CancelledError:
             self._post("left", ticket)
             raise
+        finally:
+            del self._waiting[ticket]
 
-    def _sending(self, name: str, arguments: Sequence[Any]) -> command_hooks.Replied:
+    def _sending(self, name: str, key: Any) -> Replied:
         ticket = next(self._tickets)
-        self._post("sent", ticket, name, plain(arguments[0]) if arguments else None, REQUEST.get(), clock())
-        return partial(self._replied, ticket)
-
-    def _replied(self, ticket: int, reply: object) -> Coroutine[Any, Any, None] | None:
-        """Called on the thread that read the reply. A fault that waits for the command gets to begin first."""
-        self._monitor.stepped()
-        report = partial(self._post, "ran", ticket, *read_reply(reply), clock())
-
-        async def hold() -> None:
-            report()
-            await self._wait(ticket)
-
-        if not self._job.holds_replies or self._monitor.starting:
-            report()
-        elif asyncio._get_running_loop() is self._loop:
-            return hold()
-        else:
-            asyncio.run_coroutine_threadsafe(hold(), self._loop).result()
-        return None
+        self._post("sent", ticket, name, key, REQUEST.get(), clock())
+        return lambda reply: self._post("ran", ticket, *read_reply(reply), clock())
 
     def _crashed(self, loop: object, context: Mapping[str, Any]) -> None:
         if (error := context.get("exception")) is not None:
@@ -149,13 +132,14 @@ class Orders:
 
 async def main(folder: Path, number: int) -> None:
     job: Job = read_job(folder)
+    sockets = Sockets(job.access, number)
     redis = await job.dial(job.scenario.redis_timeout)
     reader, writer = await asyncio.open_connection(HOST, job.port)
     writer.write(job.token + number.to_bytes(NUMBER))
     channel = Channel(reader, writer)
     output.capture(partial(channel.post, "printed"), job.logs)
-    monitor = WorkerMonitor(folder, job.redis_urls, partial(channel.post, "redirected"), channel.flush)
-    orders = Orders(job, channel, redis, monitor)
+    monitor = WorkerMonitor(folder, sockets, channel.flush)
+    orders = Orders(job, channel, redis, sockets, monitor)
     gc.freeze()  # a collection that went through all the imported modules would show as latency
     async for name, *arguments in channel.messages():
         getattr(orders, name)(*arguments)

@@ -6,23 +6,28 @@ import socket
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 import redis
 import redis.asyncio
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from ...errors import Unplayable
+from ...run.resp import Fields
 from ...scenario.faults import Fault, Flush, RedisErrors, RedisHangs, RedisRefuses
 from ...service.client import pool_options
 from ..processes import programs
 from ..processes.scope import HOST, Process, ProcessScope, free_port
 
+GIVEN = "stampede.invalid:6379"  # the address at which the service's `redis` asks the proxy for the default server
+ANY_COMMAND = ["PING"] if redis.VERSION < (5, 3) else []  # redis-py 5.2 asks what a connection is for
 WARM_CONNECTIONS = 50  # for each worker: a shop that is open has a warm pool
 _FULL = {"maxmemory-policy": "noeviction", "maxmemory": "1"}
 _ROOMY: dict[Any, Any] = _FULL | {"maxmemory": "0"}  # Redis's defaults
@@ -34,17 +39,27 @@ Dial = Callable[[float | None], Awaitable[Any]]
 class Cache(ABC):
     """Subclass it to play against another set-up, such as Sentinel or Cluster, with faults of its own."""
 
+    shared: ClassVar[bool] = False  # others use it too, so each command goes through the proxy and into one database
+
     @abstractmethod
     def prepare(self, scope: ProcessScope) -> Dial:
         """Get ready for a run: no keys and no faults. `scope` closes when that run ends."""
 
     @abstractmethod
     def urls(self) -> list[str]:
-        """Once prepared: every server that a worker may connect to, each with its database."""
+        """Once prepared: every server that the service's `redis` may connect to, each with its database."""
 
     @abstractmethod
     def size(self) -> tuple[int, int]:
         """After a run: the number of keys, and the bytes in their names and values."""
+
+    def another(self, number: int, scope: ProcessScope) -> "Cache":
+        """A prepared server for the code's first, second or later address besides the default one."""
+        raise Unplayable(f"The code names an address other than localhost:6379, and a {type(self).__name__} has none.")
+
+    def screen(self, server: str, database: str, name: str, fields: Fields) -> str | None:
+        """Sees each command that goes through the proxy. Returns the error for one that must not be sent."""
+        return None
 
     def limit(self, maxmemory: int, policy: str) -> None:
         """Leave this many bytes for the keys, until the next `prepare`. Only a throw-away Redis can."""
@@ -65,10 +80,15 @@ class Cache(ABC):
         raise NotImplementedError
 
 
+def address_of(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.hostname}:{parts.port or 6379}"
+
+
 async def dial(url: str, timeout: float | None) -> redis.asyncio.Redis:
     pool = redis.asyncio.ConnectionPool.from_url(url, **pool_options(timeout))
     with suppress(redis.TimeoutError, redis.ConnectionError):  # a worker may restart during an outage
-        opening = (pool.get_connection() for _ in range(WARM_CONNECTIONS))  # type: ignore[no-untyped-call]
+        opening = (pool.get_connection(*ANY_COMMAND) for _ in range(WARM_CONNECTIONS))  # type: ignore[no-untyped-call]
         for connection in await asyncio.gather(*opening):
             await pool.release(connection)
     return redis.asyncio.Redis(connection_pool=pool)
@@ -97,12 +117,24 @@ def measure(client: redis.Redis, keys: Sequence[bytes]) -> tuple[int, int]:
     return len(keys), sum(len(key) + (n if isinstance(n, int) else len(client.dump(key) or b"")) for key, n in lengths)
 
 
+def measure_databases(client: redis.Redis, url: str) -> tuple[int, int]:
+    """Those of a whole server. Database 0 is read through `client`, whose connection may have state."""
+    others = [admin(f"{url}/{name.removeprefix('db')}") for name in client.info("keyspace") if name != "db0"]
+    return total(measure(each, list(set(each.scan_iter(count=1000)))) for each in (client, *others))
+
+
+def total(sizes: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    keys, lengths = zip((0, 0), *sizes, strict=True)
+    return sum(keys), sum(lengths)
+
+
 class OwnRedis(Cache):
     """One throw-away redis-server, which only those who know its random password can use."""
 
     process: Process
 
-    def __init__(self, scope: ProcessScope) -> None:
+    def __init__(self, scope: ProcessScope, spares: int = 0) -> None:
+        """The spares are for other addresses. A server that started in mid-run would hold up the traffic."""
         self._scope, self._program = scope, programs.require("redis-server")
         self._folder: Path = scope.folder()
         port, password = free_port(), secrets.token_hex(16)
@@ -113,6 +145,8 @@ class OwnRedis(Cache):
         self._faults: list[Fault] = []
         self._frozen = self._flush_due = False
         self._launch(set())
+        self._awake()  # it has its port before the next one's is chosen
+        self._others = [OwnRedis(scope) for _ in range(spares)]
 
     def _launch(self, errors: set[str]) -> None:
         """The errors hold from the first command."""
@@ -152,7 +186,13 @@ class OwnRedis(Cache):
         return [self.url]
 
     def size(self) -> tuple[int, int]:
-        return measure(self._heal(), list(set(self._client.scan_iter(count=1000))))
+        return measure_databases(self._heal(), self.url)
+
+    def another(self, number: int, scope: ProcessScope) -> Cache:
+        if number > len(self._others):
+            self._others.append(OwnRedis(self._scope))
+        self._others[number - 1].prepare(scope)
+        return self._others[number - 1]
 
     def limit(self, maxmemory: int, policy: str) -> None:
         """On top of what Redis needs for itself, once it has shrunk the buffers of the idle connections."""
@@ -165,8 +205,6 @@ class OwnRedis(Cache):
         return int(self._heal().info()["evicted_keys"])
 
     def why_not(self, fault: Fault) -> str | None:
-        if isinstance(fault, RedisRefuses | RedisHangs) and fault.worker is not None:
-            return "a real server stops for all workers or for none, so leave out `worker`"
         if isinstance(fault, RedisErrors) and fault.error == "LOADING":
             return "a real server says LOADING for as long as its data takes to read, and not for a given time"
         return None if isinstance(fault, Flush | RedisRefuses | RedisHangs | RedisErrors) else super().why_not(fault)

@@ -6,22 +6,19 @@ Run as a program, it is the clearing up, which a scope's reaper does even if the
 import hashlib
 import json
 import sys
-import tempfile
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import redis
-import redis.asyncio
 
+from ...errors import Unplayable
 from ...run.processes import PYTHON
+from ...run.resp import Fields
 from ...scenario.faults import Fault, Flush, RedisErrors, RedisHangs, RedisRefuses
 from ..processes.scope import ProcessScope, ServerError
-from . import command_hooks
-from .cache import Cache, Dial, admin, dial, measure
+from .cache import GIVEN, Cache, Dial, admin, dial, measure
 
-_FORBIDDEN = {"FLUSHALL", "FLUSHDB", "SWAPDB", "SELECT", "MOVE", "SHUTDOWN", "CONFIG SET", "SCRIPT FLUSH"}
+_FORBIDDEN = {"FLUSHALL", "FLUSHDB", "SWAPDB", "MOVE", "SHUTDOWN", "CONFIG SET", "SCRIPT FLUSH"}
 _DIGEST = 16  # bytes
 
 
@@ -31,6 +28,8 @@ def _digest(word: bytes) -> bytes:
 
 class ExternalRedis(Cache):
     """Its database must be empty. A key that turns up later is ours only if a worker named it in a command."""
+
+    shared = True
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -52,15 +51,37 @@ class ExternalRedis(Cache):
 
     def prepare(self, scope: ProcessScope) -> Dial:
         self.require_empty()
-        self._ledgers = scope.folder()
-        _afterwards(scope, "redis", self._url, str(self._ledgers))
-        return partial(_dial_with_ledger, self._url, self._ledgers)
+        self._ledger = scope.folder() / "ledger"
+        self._ledger.touch()
+        self._noted: set[bytes] = set()
+        self._used_as: tuple[str, str] | None = None  # the server and the database that ours stands for
+        _afterwards(scope, "redis", self._url, str(self._ledger))
+        return partial(dial, f"redis://{GIVEN}")
+
+    def another(self, number: int, scope: ProcessScope) -> Cache:
+        return self
+
+    def screen(self, server: str, database: str, name: str, fields: Fields) -> str | None:
+        """Each argument is on disk before its command is sent, since this process may be killed at any moment."""
+        self._used_as = self._used_as or (server, database)
+        if self._used_as != (server, database):
+            raise Unplayable(
+                f"The code uses both {'/'.join(self._used_as)} and {server}/{database}, and on your own Redis a run "
+                "has only one database. Leave out its URL, so that the course starts the servers."
+            )
+        if name in _FORBIDDEN:
+            return f"{name} is not sent to a Redis that the course did not start."
+        if name not in ("GET", "MGET", "EXISTS") and (new := set(map(_digest, fields[1:])) - self._noted):
+            self._noted |= new
+            with self._ledger.open("ab") as ledger:
+                ledger.write(b"".join(new))
+        return None
 
     def urls(self) -> list[str]:
         return [self._url]
 
     def size(self) -> tuple[int, int]:
-        return measure(self._client, _our_keys(self._client, self._ledgers))
+        return measure(self._client, _our_keys(self._client, self._ledger))
 
     def why_not(self, fault: Fault) -> str | None:
         if isinstance(fault, RedisRefuses | RedisHangs):
@@ -70,36 +91,18 @@ class ExternalRedis(Cache):
         return None if isinstance(fault, Flush) else super().why_not(fault)
 
     def begin(self, fault: Fault) -> None:
-        _delete_our_keys(self._client, self._ledgers)
+        if isinstance(fault, Flush) and self._used_as and fault.hits(self._used_as[0]):
+            _delete_our_keys(self._client, self._ledger)
 
 
-async def _dial_with_ledger(url: str, ledgers: Path, timeout: float | None) -> redis.asyncio.Redis:
-    """Each argument is on disk before its command is sent, since the worker may be killed at any moment."""
-    client = await dial(url, timeout)
-    encode = client.get_encoder().encode  # type: ignore[no-untyped-call]
-    ledger = tempfile.NamedTemporaryFile(dir=ledgers, buffering=0, delete=False)  # noqa: SIM115
-    noted: set[bytes] = set()
-
-    def note(name: str, arguments: Sequence[Any]) -> None:
-        if name in _FORBIDDEN:
-            raise redis.ResponseError(f"{name} is not sent to a Redis that the course did not start.")
-        if name not in ("GET", "MGET", "EXISTS") and (new := {_digest(encode(word)) for word in arguments} - noted):
-            noted.update(new)
-            ledger.write(b"".join(new))
-
-    command_hooks.install(note)
-    return client
-
-
-def _our_keys(client: redis.Redis, ledgers: Path) -> list[bytes]:
-    keys = set(client.scan_iter(count=1000))
-    written = [file.read_bytes() for file in ledgers.iterdir()]
-    named = {data[at : at + _DIGEST] for data in written for at in range(0, len(data), _DIGEST)}
+def _our_keys(client: redis.Redis, ledger: Path) -> list[bytes]:
+    keys, written = set(client.scan_iter(count=1000)), ledger.read_bytes()
+    named = {written[at : at + _DIGEST] for at in range(0, len(written), _DIGEST)}
     return [key for key in keys if _digest(key) in named]
 
 
-def _delete_our_keys(client: redis.Redis, ledgers: Path) -> None:
-    if keys := _our_keys(client, ledgers):
+def _delete_our_keys(client: redis.Redis, ledger: Path) -> None:
+    if keys := _our_keys(client, ledger):
         client.delete(*keys)
 
 

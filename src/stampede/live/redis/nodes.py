@@ -11,7 +11,7 @@ from redis.retry import Retry
 from ...scenario.faults import Fault
 from ..processes import programs
 from ..processes.scope import HOST, ProcessScope, ScopeOwner, ServerError
-from .cache import Cache, Dial, admin, answers, measure
+from .cache import Cache, Dial, admin, answers, measure_databases, total
 
 
 class Node:
@@ -42,9 +42,9 @@ class Node:
         self.process.stop()
         self.alive = False
 
-    def keys(self) -> list[bytes]:
+    def size(self) -> tuple[int, int]:
         """Unlike DBSIZE, this leaves out keys that have expired and are not yet removed."""
-        return list(set(self.client.scan_iter(count=1000)))
+        return measure_databases(self.client, self.url)
 
 
 class Nodes(Cache, ScopeOwner):
@@ -101,8 +101,7 @@ class Nodes(Cache, ScopeOwner):
         return [node.url for node in self.nodes]
 
     def size(self) -> tuple[int, int]:
-        sizes = [measure(node.client, node.keys()) for node in self._holders()]
-        return sum(keys for keys, _ in sizes), sum(size for _, size in sizes)
+        return total(node.size() for node in self._holders())
 
     def begin(self, fault: Fault) -> None:
         self._harmed = True

@@ -5,7 +5,7 @@ from functools import partial
 from ...errors import ScenarioError
 from ...scenario.faults import Fault
 from ..processes.scope import ProcessScope, free_port
-from .cache import Dial, dial
+from .cache import Cache, Dial, dial
 from .faults import Crash, Snapshot
 from .nodes import Node, Nodes
 
@@ -39,6 +39,12 @@ class Single(Nodes):
     def _holders(self) -> list[Node]:
         return [node for node in self.nodes if node.alive]
 
+    def another(self, number: int, scope: ProcessScope) -> Cache:
+        other = Single(self._persistence)
+        other.prepare(scope)
+        other.restarts = self.restarts
+        return other
+
     def why_not(self, fault: Fault) -> str | None:
         return None if isinstance(fault, Crash | Snapshot) else "the Redis faults of a Single are Crash and Snapshot"
 
@@ -47,7 +53,7 @@ class Single(Nodes):
         self._crashes += isinstance(fault, Crash)
         for node in self._holders():
             if isinstance(fault, Crash):
-                self._before = len(node.keys())
+                self._before = node.size()[0]
                 node.kill()
             elif self._persistence == "rdb":
                 node.client.save()
@@ -59,4 +65,4 @@ class Single(Nodes):
             (node,) = self.nodes
             node.start()
             node.wait()
-            self.restarts.append((self._before, len(node.keys())))
+            self.restarts.append((self._before, node.size()[0]))

@@ -6,11 +6,12 @@ from typing import Any
 
 from ...run.core import Run
 from ...scenario import faults
+from ...service.network import Address, as_text
 from ...trace import Incident
 from ..monitor import RunMonitor
 from .link import Link
 from .server import Server
-from .sockets import Address, Transport, as_text
+from .sockets import Transport
 
 _LINK_FAULTS = faults.RedisRefuses | faults.RedisHangs | faults.SlowLink
 

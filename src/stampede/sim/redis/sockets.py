@@ -8,16 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...service import slips
+from ...service.network import Address, as_text
 from .. import threads
 from ..loop import settle
 from . import wire
 from .link import Link
-
-Address = tuple[str, int] | str  # a host and a port, or a socket's path
-
-
-def as_text(address: Address) -> str:
-    return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
 
 
 class Transport(asyncio.Transport):
