@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "solutions": {"exercises"},
     "grading": {"sim", "checking", "exercises", "solutions"},
     "api": {"sim", "live", "view", "checking", "exercises", "grading"},
-    "board": {"live", "view", "checking", "exercises", "solutions", "api"},
+    "board": {"sim", "live", "view", "checking", "exercises", "solutions", "api"},
     "bugs": {"view", "checking", "api"},
     "cli": {"sim", "live", "view", "export", "sizing", "checking", "exercises", "grading", "api", "board"},
 }

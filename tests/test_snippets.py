@@ -152,11 +152,9 @@ def test_a_command_runs(command):
 
 
 @pytest.mark.slow
-def test_the_recipe_for_pytest_passes(monkeypatch):
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    execute(example_files()["test_cache.py"], names := {})
-    for rule in names["test_the_cache_keeps"].pytestmark[0].args[1]:
-        names["test_the_cache_keeps"](rule)
+def test_the_recipe_for_pytest_passes():
+    said = subprocess.run([sys.executable, "-m", "pytest", "test_cache.py"], capture_output=True, text=True).stdout
+    assert " 1 passed" in said, said
 
 
 @pytest.mark.live("wrk", timed=False)

@@ -109,7 +109,7 @@ def test_every_scenario_that_a_space_draws_can_be_printed_and_pasted():
 def test_search_needs_no_exercise(capsys):
     assert search(mutex.Mutex, runs=200)
     assert not search(cache_aside.Plain, only="no-herd")
-    assert 'hint("general", "no-herd")' in capsys.readouterr().out
+    assert "notebooks/03-singleflight.ipynb" in capsys.readouterr().out
 
 
 def test_the_command_takes_a_python_file(tmp_path):

@@ -3,10 +3,12 @@
 import json
 import os
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
 
 import click
 
-from .. import exercises
+from .. import exercises, sim
 from ..checking import wording
 from ..checking.checker import examine
 from ..checking.verdicts import Report, Verdict
@@ -27,6 +29,7 @@ def check(
     cls: Playable,
     *,
     only: str | None = None,
+    allow: Iterable[str] = (),
     seed: int = 0,
     runs: int | None = None,
     ttl: float = TTL,
@@ -37,18 +40,21 @@ def check(
     Chosen examples come first, and then each fault at each step of the class. Last come scenarios with random faults,
     which `seed` draws. `runs` is about how many of those.
     `ttl` and `query_time` scale the scenarios and the limits to your own shop. The class's prints are dropped, since
-    a check makes thousands of requests. `replay` shows them. The result is true only if the class passed, so
-    `assert check(...)` works.
+    a check makes thousands of requests. `replay` shows them. The result is true only if the class kept each promise
+    that `allow` does not name, so `assert check(...)` works.
     """
     if not isinstance(exercise, str):
         raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
-    found, service, timings = exercises.find(exercise), service_of(cls), Timings(ttl, query_time)
+    found, service, timings = exercises.find(exercise).allowing(allow), service_of(cls), Timings(ttl, query_time)
     with watcher.get().progress(exercise) as progress, watcher.get().preview() as preview:
         report = examine(
             found, service, only=only, seed=seed, runs=runs, timings=timings, progress=progress, found=preview
         )
+    is_the_courses = isinstance(cls, type) and inherits_course_code(cls)
+    if is_own_code := not found.lab and not is_the_courses:
+        report = replace(report, versions=sim.versions_of(service))
     _say(wording.overview(report, "runs=", runs))
-    if found.lab and isinstance(cls, type) and inherits_course_code(cls):
+    if found.lab and is_the_courses:
         _say("This class is one of the course's own, or is built on one. A saved lab does not count it as your answer.")
     elif found.lab and not isinstance(cls, type) and _in_ipython():
         _say("A saved lab does not count a file as your answer. To hand the class in, define it in a cell.")
@@ -56,11 +62,13 @@ def check(
         names = f'"{exercise}", "{verdict.promise.name}"'
         again = f"{names}, {_name_of(cls)}, seed={verdict.seed}" + f", runs={runs}" * (runs is not None)
         again += f", ttl={ttl}, query_time={query_time}" * (timings != Timings())
+        again += f", allow={expression(sorted(found.allowed))}" * bool(found.allowed)
         steps = [*wording.consequences(report, verdict), *(_steps(verdict) if number < wording.MOST_DIGESTS else ())]
         if verdict.status == "failed":
             steps += wording.replay_step(f"from stampede import replay; trace = replay({again})")
         if not verdict.slip:
-            steps.append(f"Stuck?    {'from stampede import hint; ' * (not found.lab)}hint({names})")
+            stuck = f"Stuck?    {'from stampede import hint; ' * (not found.lab)}hint({names})"
+            steps += wording.defence_step(verdict) if is_own_code else [stuck]
         _say(wording.explanation(verdict, _name_of(cls), *steps))
         if number == 0:
             _draw(verdict)
@@ -71,13 +79,14 @@ def search(
     cls: Playable,
     *,
     only: str | None = None,
+    allow: Iterable[str] = (),
     seed: int = 0,
     runs: int | None = None,
     ttl: float = TTL,
     query_time: float = QUERY_TIME,
 ) -> Report:
     """Hold any class to the general rules, or `only` one, with no exercise. The arguments are those of `check`."""
-    return check("general", cls, only=only, seed=seed, runs=runs, ttl=ttl, query_time=query_time)
+    return check("general", cls, only=only, allow=allow, seed=seed, runs=runs, ttl=ttl, query_time=query_time)
 
 
 def replay(
@@ -85,6 +94,7 @@ def replay(
     promise: str,
     cls: Playable,
     *,
+    allow: Iterable[str] = (),
     seed: int = 0,
     runs: int | None = None,
     ttl: float = TTL,
@@ -94,7 +104,7 @@ def replay(
 
     Returns the run that broke the promise, or else its last example.
     """
-    found, service = exercises.find(exercise), service_of(cls)
+    found, service = exercises.find(exercise).allowing(allow), service_of(cls)
     with each_traceback_once(), watcher.get().progress(promise) as progress:
         (verdict,) = examine(
             found,

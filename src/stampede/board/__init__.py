@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from .. import exercises
+from .. import exercises, sim
 from ..api.services import Playable, service_of
 from ..api.simulate import play_all, simulate
 from ..checking.scale import Scale
@@ -14,7 +14,8 @@ from ..errors import StampedeError, require_id
 from ..run.output import each_traceback_once
 from ..run.progress import Progress, watcher
 from ..scenario.timings import QUERY_TIME, TTL, Timings
-from ..service import network
+from ..service import network, versions
+from ..service.files import FileService
 from ..service.interface import Service
 from ..service.packing import pack
 from ..solutions import solution
@@ -117,12 +118,11 @@ def scoreboard(
         if row in ours and not live:
             _known[seed][row, name] = result
     table = {row: {f.name: scores[row, f.name] for f in columns} for row in ours | theirs}
-    return Board(
-        table,
-        list(theirs),
-        columns,
-        [timings.notice, network.notice(address for row in theirs for address in redirected[row])],
-    )
+    notices = [timings.notice, network.notice(address for row in theirs for address in redirected[row])]
+    files = {row: cls for row, cls in theirs.items() if isinstance(cls, FileService)}
+    failing = [cls for row, cls in files.items() if any(s.verdict in ("broke", "halted") for s in table[row].values())]
+    played_with = {name: version for cls in failing for name, version in sim.versions_of(cls).items()}
+    return Board(table, list(theirs), columns, [*notices, versions.notice(played_with)])
 
 
 def play(

@@ -1,10 +1,10 @@
 """What an exercise is made of: promises, each with a rule and chosen examples, and spaces of scenarios to search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from ..errors import choose
+from ..errors import StampedeError, choose
 from ..scenario.timings import LONGEST_TTL, Timings
 from .examples import Example
 from .rules import Rule
@@ -51,6 +51,7 @@ class Exercise:
     spaces: Sequence[Space] = ()
     queries_per_ttl: int = 600  # the fewest for which its promises are fair; the course's own shop has 600
     longest_ttl: int = LONGEST_TTL  # less if its examples keep a key busy for a whole TTL
+    allowed: frozenset[str] = frozenset()  # the promises whose failure the user knows and accepts
 
     @property
     def runs(self) -> int:
@@ -59,7 +60,13 @@ class Exercise:
 
     @property
     def basics(self) -> list[Rule[Any]]:
-        return [promise.rule for promise in self.promises if promise.name in BASICS]
+        """A failure that is allowed must not break the other promises too."""
+        return [promise.rule for promise in self.promises if promise.name in set(BASICS) - self.allowed]
+
+    def allowing(self, names: Iterable[str]) -> "Exercise":
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise StampedeError(f'allow is a list of names, as in allow=["{self.promises[-1].name}"].')
+        return replace(self, allowed=frozenset(self.promise(name).name for name in names))
 
     def scaled(self, timings: Timings) -> "Exercise":
         timings.require_queries_per_ttl(self.queries_per_ttl, f"The check {self.name!r}")

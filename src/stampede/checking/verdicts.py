@@ -1,7 +1,7 @@
 """A verdict on each promise, and the report that they add up to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ..scenario import Scenario
@@ -41,6 +41,11 @@ class Verdict:
     redirected: frozenset[str] = frozenset()  # the addresses that the code's own Redis clients named
     same_as: str | None = None  # the earlier promise whose failure explains this verdict too
     slip: bool = False  # a halt or a mistake such as a misspelt name broke it, so the promise's hints would mislead
+    allowed: bool = False  # it is broken or not put to the test, and the user accepts that
+
+    @property
+    def outcome(self) -> str:
+        return OUTCOMES[self.status] + ", which is allowed" * self.allowed
 
     @property
     def failure(self) -> Failure | None:
@@ -61,13 +66,14 @@ class Played(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """How a class stood up to an exercise, or to `only` one of its promises. It is true only if the class passed."""
+    """How a class stood up to an exercise, or to `only` one of its promises. It is true if it is `accepted`."""
 
     exercise: Exercise
     verdicts: Sequence[Verdict]
     only: str | None = None
     coverage: Played = Played()
     notices: Sequence[str] = ()  # on how the runs were played
+    versions: Mapping[str, str] = field(default_factory=dict)  # that the user's own code was played with
 
     @property
     def runs(self) -> int:
@@ -94,8 +100,13 @@ class Report:
     def passed(self) -> bool:
         return self.status == "passed"
 
+    @property
+    def accepted(self) -> bool:
+        """Whether each promise is kept or allowed."""
+        return all(verdict.status == "passed" or verdict.allowed for verdict in self.verdicts)
+
     def __bool__(self) -> bool:
-        return self.passed
+        return self.accepted
 
     def as_json(self) -> dict[str, Any]:
         checks = [
@@ -103,6 +114,7 @@ class Report:
                 "name": v.promise.name,
                 "passed": v.status == "passed",
                 "status": v.status,
+                "allowed": v.allowed,
                 "message": v.message or v.promise.statement,
                 "same_as": v.same_as,
                 "runs": v.runs,
@@ -113,12 +125,14 @@ class Report:
         return {
             "exercise": self.exercise.name,
             "passed": self.passed,
+            "accepted": self.accepted,
             "status": self.status,
             "only": self.only,
             "runs": self.runs,
             "coverage": self.coverage._asdict() if self.passed else None,
             "summary": repr(self),
             "notices": list(self.notices),
+            "versions": dict(self.versions),
             "checks": checks,
         }
 
@@ -126,18 +140,21 @@ class Report:
         name, total = self.exercise.name, len(self.exercise.promises)
         if self.only is not None:
             others = plural(total - 1, "other promise")
-            return f"{name}, only {self.only}: {OUTCOMES[self.verdicts[0].status]} ({others} not tried)"
+            return f"{name}, only {self.only}: {self.verdicts[0].outcome} ({others} not tried)"
         if self.status == "not attempted":
             return f"{name}: {self.status}"
         if self.count("not tried") == total:
             return f"{name}: {self.status}, no promise could be tried"
-        parts = [f"{name}: {self.status}", f"{self.count('passed')} of {total} promises kept"]
+        status = "accepted" if self.accepted and not self.passed else self.status
+        parts = [f"{name}: {status}", f"{self.count('passed')} of {total} promises kept"]
         if unwritten := self.count("not attempted"):
             parts.append(f"{unwritten} still to write")
         if untested := self.count("untested"):
             parts.append(f"{untested} not put to the test")
         if untried := self.count("not tried"):
             parts.append(f"{untried} not tried")
+        if allowed := sum(verdict.allowed for verdict in self.verdicts):
+            parts.append(f"{allowed} allowed")
         return ", ".join(parts)
 
     def _ipython_display_(self) -> None:
@@ -151,17 +168,22 @@ def chosen(exercise: Exercise, only: str | None) -> Sequence[Promise]:
 def conclude(
     exercise: Exercise, verdicts: Sequence[Verdict], only: str | None, coverage: Played, timings: Timings
 ) -> Report:
-    """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried."""
+    """Links each failure to an earlier one with the same cause. Promises beyond the last verdict were not tried.
+
+    A halt cannot be allowed, since it may have ended the search for the other promises too.
+    """
     linked: list[Verdict] = []
     for verdict in verdicts:
-        for first in (earlier for earlier in linked if earlier.same_as is None):
+        for first in (earlier for earlier in linked if earlier.same_as is None and not earlier.allowed):
             if verdict.halt and verdict.halt == first.halt:
                 verdict = _not_tried(verdict.promise, first)
                 break
             if verdict.symptoms & first.symptoms:
                 verdict = replace(verdict, same_as=first.promise.name)
                 break
-        linked.append(replace(verdict, slip=_is_slip(verdict)))
+        may_be_allowed = verdict.status in ("failed", "untested") and not verdict.halt
+        allowed = may_be_allowed and verdict.promise.name in exercise.allowed
+        linked.append(replace(verdict, slip=_is_slip(verdict), allowed=allowed))
     rest = [_not_tried(promise, verdicts[-1]) for promise in chosen(exercise, only)[len(verdicts) :]]
     notices = timings.notice, network.notice(address for verdict in verdicts for address in verdict.redirected)
     return Report(exercise, linked + rest, only, coverage, list(filter(None, notices)))

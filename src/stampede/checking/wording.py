@@ -1,7 +1,7 @@
 """A report as the learner reads it, the same in a notebook and in a terminal."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -9,13 +9,15 @@ import click
 
 from .. import sim
 from ..scenario.source import as_code
+from ..service import versions
 from ..trace.digest import Digest, digest
 from ..trace.outline import outline
 from ..trace.problems import plural
 from ..trace.steps import Replay
 from .checker import MOST_RUNS
+from .defences import DEFENCES
 from .promises import Exercise
-from .verdicts import OUTCOMES, Report, Verdict
+from .verdicts import Report, Verdict
 
 _MARKS = {
     "passed": ("PASS", "green"),
@@ -36,7 +38,8 @@ def overview(report: Report, option: str, runs: int | None) -> str:
     lines = [click.style(repr(report), bold=True)]
     for verdict in report.verdicts:
         mark, colour = _MARKS[verdict.status]
-        statement = f"\n{' ' * (width + 10)}".join(textwrap.wrap(verdict.promise.statement, WIDTH - width - 10))
+        words = "(Allowed.) " * verdict.allowed + verdict.promise.statement
+        statement = f"\n{' ' * (width + 10)}".join(textwrap.wrap(words, WIDTH - width - 10))
         lines.append(f"  {click.style(mark, fg=colour)}  {verdict.promise.name:{width}}  {statement}")
     if report.passed:
         more = min(10 * max(report.exercise.runs, runs or 0), MOST_RUNS)
@@ -50,7 +53,16 @@ def overview(report: Report, option: str, runs: int | None) -> str:
     told = "".join(verdict.message for verdict in report.verdicts)
     for crash in [crash for crash in report.coverage.crashes if crash not in told][:MOST_CRASHES]:
         lines.append(f"In some runs an exception ended a background task or a thread, and nothing caught it:{crash}")
-    return "\n".join([*lines, *(textwrap.fill(notice, WIDTH) for notice in report.notices)])
+    notices = [*report.notices, *_on_allowing(report), "" if report.passed else versions.notice(report.versions)]
+    return "\n".join([*lines, *(textwrap.fill(text, WIDTH, break_on_hyphens=False) for text in notices if text)])
+
+
+def _on_allowing(report: Report) -> Iterator[str]:
+    for verdict in report.verdicts:
+        if (name := verdict.promise.name) in report.exercise.allowed and verdict.status == "passed":
+            yield f"{name} is kept, so you need not allow it."
+        elif name in report.exercise.allowed and verdict.halt:
+            yield f"{name} halted a run, which cannot be allowed, since a halt may hide other failures."
 
 
 def _covered(report: Report) -> str:
@@ -66,9 +78,10 @@ def _covered(report: Report) -> str:
 
 
 def worth_explaining(report: Report) -> list[Verdict]:
-    """The first failure of each cause, or with none, the first promise that is not kept."""
-    failed = [verdict for verdict in report.verdicts if verdict.status == "failed" and verdict.same_as is None]
-    return failed or [verdict for verdict in report.verdicts if verdict.status != "passed"][:1]
+    """The first failure of each cause, or with none, the first promise that is not kept. Allowed ones come last."""
+    unkept = [verdict for verdict in report.verdicts if verdict.status != "passed" and not verdict.allowed]
+    failed = [verdict for verdict in unkept if verdict.status == "failed" and verdict.same_as is None]
+    return (failed or unkept[:1]) + [verdict for verdict in report.verdicts if verdict.allowed and not verdict.same_as]
 
 
 def consequences(report: Report, cause: Verdict) -> list[str]:
@@ -84,14 +97,24 @@ def consequences(report: Report, cause: Verdict) -> list[str]:
 def explanation(verdict: Verdict, service: str | None, *next_steps: str) -> str:
     """`service` is the name by which the reader's code knows the class."""
     lines = [textwrap.fill(line, WIDTH, subsequent_indent=" " * 10) for line in verdict.message.splitlines()]
-    heading = click.style(f"{verdict.promise.name}: {OUTCOMES[verdict.status]}", bold=True)
-    lines = ["", heading, *(f"  {line}" for line in [*lines, *next_steps])]
+    heading = click.style(f"{verdict.promise.name}: {verdict.outcome}", bold=True)
+    return "\n".join(["", heading, *(f"  {line}" for line in [*lines, *next_steps]), *to_paste(verdict, service)])
+
+
+def to_paste(verdict: Verdict, service: str | None) -> list[str]:
     # A scenario may list a thousand requests or faults, which its story tells better. A slip needs no scenario.
     most = 3 * MOST_LINES if verdict.generated else 0 if verdict.halt else MOST_LINES
     if verdict.scenario and len(code := as_code(verdict.scenario, service)) <= most:
         # The code is not indented, so it runs wherever in its first line's margin a selection begins.
-        lines += ["", "# To play it yourself, paste this into a cell:", *code]
-    return "\n".join(lines)
+        return ["", "# To play it yourself, paste this into a cell:", *code]
+    return []
+
+
+def defence_step(verdict: Verdict) -> list[str]:
+    """For a general rule, in place of a lab's hints."""
+    advice, lesson = DEFENCES[verdict.promise.name]
+    lines = textwrap.wrap(f"Defence:  {advice}", WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False)
+    return [*lines, f"Lesson:   notebooks/{lesson}.ipynb"] if verdict.status == "failed" else []
 
 
 def replay_step(line: str) -> list[str]:

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +17,33 @@ from tqdm import tqdm
 
 from .. import exercises
 from ..checking import wording
+from ..checking.promises import Exercise
+from ..checking.verdicts import Verdict
 from ..course.notebook import is_plain_python
 from ..errors import StampedeError
+from ..grading.reader import Reading
 from ..grading.submission import Result, opened
 from ..run.output import each_traceback_once
 from ..run.progress import progress_is_off, watcher
 from ..scenario.source import expression
 from ..scenario.timings import QUERY_TIME, TTL, Timings
-from ..sim import require_python_file
+from ..service import versions
+from ..service.files import FileService
+from ..sim import require_python_file, versions_of
 from ..trace.digest import Digest
+from . import junit
 from .run import scalable
 
 
 def _options(command: Callable[..., None]) -> Callable[..., None]:
     for add in (
+        junit.option,
         click.option("--json", "as_json", is_flag=True, help="Print the verdicts as JSON."),
         click.option("--prints", is_flag=True, help="Show what the class prints, on stderr."),
         click.option("--runs", type=click.IntRange(0), help="About how many scenarios with random faults to sample."),
         click.option("--seed", default=0, show_default=True, help="Another seed gives other scenarios."),
         scalable,
+        click.option("--allow", multiple=True, metavar="PROMISE", help="Accept that it is not kept. May be repeated."),
         click.option("--only", metavar="PROMISE", help="Try one promise."),
         click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     ):
@@ -47,7 +56,7 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
 def search(file: Path, **options: Any) -> None:
     """Hold the ProductService in the Python file FILE to the general rules, with no exercise.
 
-    The exit code is 0 if it kept them all, 1 if it did not, and 2 if the file could not be used.
+    The exit code is 0 if it kept all but those that you allow, 1 if it did not, and 2 if it could not be used.
     """
     require_python_file(file)
     _check("general", file, **options)
@@ -69,16 +78,36 @@ def _check(
     exercise: str,
     file: Path,
     only: str | None,
+    allow: tuple[str, ...],
     seed: int,
     runs: int | None,
     ttl: float,
     query_time: float,
     prints: bool,
     as_json: bool,
+    junit_file: Path | None,
 ) -> None:
-    found, timings = exercises.find(exercise), Timings(ttl, query_time)
-    if only is not None:
-        found.promise(only)
+    with junit.report(junit_file, str(file)) as suites:
+        found, timings = exercises.find(exercise).allowing(allow), Timings(ttl, query_time)
+        if only is not None:
+            found.promise(only)
+        digests = bool(junit_file) or not as_json
+        result, reading = _judge(found, file, prints, only=only, seed=seed, runs=runs, timings=timings, digests=digests)
+        given = {"--runs": (runs, None), "--ttl": (ttl, TTL), "--query-time": (query_time, QUERY_TIME)}
+        options = [word for name, (value, usual) in given.items() if value != usual for word in (name, f"{value:.10g}")]
+        options += [word for name in allow for word in ("--allow", name)]
+        notes, ignored = reading.notes, reading.ignored.get(exercise)
+        if as_json:
+            click.echo(json.dumps(result.as_json() | {"notes": notes, "ignored": ignored}))
+        else:
+            click.echo(wording.overview(result.report, "--runs ", runs))
+            _explain(result, file, [note for note in notes if note not in result.cause], ignored, options)
+        cases = [_case(result, verdict, file, options) for verdict in result.report.verdicts]
+        suites.append(junit.Suite(f"{file}: {exercise}", cases, result.report.versions))
+    raise SystemExit(0 if result.report.accepted else 1)
+
+
+def _judge(exercise: Exercise, file: Path, prints: bool, **options: Any) -> tuple[Result, Reading]:
     with (
         tqdm(
             bar_format="Checking... {elapsed}", delay=3, leave=False, disable=progress_is_off() or prints or None
@@ -88,42 +117,54 @@ def _check(
         each_traceback_once(),
         watcher.get().preview() as preview,
     ):
-        result = submission.check(
-            found, only=only, seed=seed, runs=runs, timings=timings, prints=prints, digests=not as_json, found=preview
-        )
-    notes, ignored = submission.reading.notes, submission.reading.ignored.get(exercise)
+        result, reading = submission.check(exercise, prints=prints, found=preview, **options), submission.reading
     if result.status == "unreadable":
-        raise StampedeError("\n".join([result.cause, *notes]))
-    if as_json:
-        click.echo(json.dumps(result.as_json() | {"notes": notes, "ignored": ignored}))
-    else:
-        given = {"--runs": (runs, None), "--ttl": (ttl, TTL), "--query-time": (query_time, QUERY_TIME)}
-        options = [word for name, (value, usual) in given.items() if value != usual for word in (name, f"{value:.10g}")]
-        click.echo(wording.overview(result.report, "--runs ", runs))
-        _explain(result, file, [note for note in notes if note not in result.cause], ignored, options)
-    raise SystemExit(0 if result else 1)
+        raise StampedeError("\n".join([result.cause, *reading.notes]))
+    if not exercise.lab and isinstance(service := reading.otherwise, FileService):
+        result = replace(result, report=replace(result.report, versions=versions_of(service)))
+    return result, reading
 
 
 def _explain(result: Result, file: Path, notes: list[str], ignored: str | None, options: list[str]) -> None:
-    exercise = result.report.exercise.name
-    service = expression(file) if is_plain_python(file) else result.class_name
     click.echo(f"Judged: {result.class_name or 'no class'} in {file}")
     if ignored:
         click.echo(textwrap.fill(ignored, wording.WIDTH))
     if result.cause:
         click.echo("\n" + textwrap.fill(result.cause, wording.WIDTH))
     for verdict in [] if result.cause else wording.worth_explaining(result.report):
-        name, steps = verdict.promise.name, wording.consequences(result.report, verdict)
-        steps += wording.sections(result.digests.get(name, Digest()))
-        if verdict.seed is not None:
-            which = ["search"] if exercise == "general" else ["check", exercise]
-            again = command(*which, str(file), "--only", name, "--seed", str(verdict.seed), *options, "--prints")
-            steps += wording.replay_step(again)
-        if not verdict.slip:
-            steps.append(f"Stuck?    {command('hint', exercise, name)}")
-        click.echo(wording.explanation(verdict, service, *steps))
+        click.echo(wording.explanation(verdict, _service(result, file), *_steps(result, verdict, file, options)))
     if notes:
         click.echo("\n".join(["", "These cells did not run to their end:", *(f"  {note}" for note in notes)]))
+
+
+def _service(result: Result, file: Path) -> str | None:
+    """How code that is pasted names what was judged."""
+    return expression(file) if is_plain_python(file) else result.class_name
+
+
+def _steps(result: Result, verdict: Verdict, file: Path, options: list[str]) -> list[str]:
+    exercise, name = result.report.exercise, verdict.promise.name
+    steps = [*wording.consequences(result.report, verdict), *wording.sections(result.digests.get(name, Digest()))]
+    if verdict.seed is not None:
+        which = ["check", exercise.name] if exercise.lab else ["search"]
+        again = command(*which, str(file), "--only", name, "--seed", str(verdict.seed), *options, "--prints")
+        steps += wording.replay_step(again)
+    if not verdict.slip:
+        stuck = f"Stuck?    {command('hint', exercise.name, name)}"
+        steps += [stuck] if exercise.lab else wording.defence_step(verdict)
+    return steps
+
+
+def _case(result: Result, verdict: Verdict, file: Path, options: list[str]) -> junit.Case:
+    name, message = verdict.promise.name, f"{verdict.outcome.capitalize()}: {verdict.promise.statement}"
+    if verdict.status == "passed":
+        return junit.Case(name, "passed")
+    if verdict.status != "failed":
+        is_halted = verdict.status == "not tried" and result.cause
+        return junit.Case(name, "error" if is_halted else "skipped", message, verdict.message)
+    steps, code = _steps(result, verdict, file, options), wording.to_paste(verdict, _service(result, file))
+    details = "\n".join([verdict.message, *steps, versions.notice(result.report.versions), *code])
+    return junit.Case(name, "skipped" if verdict.allowed else "error" if verdict.halt else "failure", message, details)
 
 
 def command(*words: str) -> str:

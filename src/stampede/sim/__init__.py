@@ -19,6 +19,7 @@ from ..run.progress import Progress
 from ..run.supervisor import run_jobs
 from ..run.watchdog import Limits
 from ..scenario import Scenario, faults
+from ..service import versions
 from ..service.files import FileService
 from ..service.interface import CLASS_NAME, Service
 from ..service.snapshots import Snapshot
@@ -112,7 +113,16 @@ def load_service(file: Path, environment: Environment | None = None, limits: Lim
 
 def snapshots(service: FileService) -> list[Snapshot]:
     """The class as each of two workers has it after the import. The list is empty if they cannot import it."""
-    ((_, result),) = run_jobs(
-        [partial(_call, "snapshot_job", service)], HOST, environment=Environment(prints=False), limits=LIMITS
-    )
-    return [] if isinstance(result, StampedeError) else result
+    return _ask("snapshot_job", service)
+
+
+def versions_of(service: Service) -> dict[str, str]:
+    """Of Python, the Redis client and the installed packages that the service imports."""
+    return versions.of(_ask("packages_job", service))
+
+
+def _ask(job: str, service: Service) -> list[Any]:
+    """The items of the job's one result, or none if the job fails."""
+    silent = Environment(prints=False)
+    ((_, result),) = run_jobs([partial(_call, job, service)], HOST, environment=silent, limits=LIMITS)
+    return [] if isinstance(result, StampedeError) else list(result)

@@ -7,15 +7,16 @@ import inspect
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from types import FrameType
 from typing import Any
 
 from ..errors import ServiceError
 from ..run.jobs import activity
 from ..scenario import Scenario
-from ..scenario.phases import Traffic
-from ..service import slips, tracebacks
+from ..scenario.faults import Change
+from ..scenario.phases import Poll, Traffic
+from ..service import slips, tracebacks, versions
 from ..service.files import FileService
 from ..service.interface import Service
 from ..service.packing import pack
@@ -127,6 +128,13 @@ def import_job(service: FileService) -> Iterator[str]:
     """Import the file once, as a worker would. Yields the name of its class."""
     play(importing := _Import(service), Scenario([], workers=1))
     yield importing.name
+
+
+def packages_job(service: Service) -> Iterator[set[str]]:
+    """Yields those that the service imports for a miss, a hit and a change, or until it is halted."""
+    with versions.noting_imports() as packages, suppress(ServiceError):
+        play(service, Scenario([Poll(1, 3)], faults=[Change(1, at=1.5)], workers=1, products=1))
+    yield packages
 
 
 def snapshot_job(service: FileService) -> Iterator[list[Snapshot]]:
