@@ -13,6 +13,7 @@ from stampede import (
     Burst,
     Cancel,
     CommandRuns,
+    DatabaseError,
     DatabaseFails,
     Kill,
     Poll,
@@ -128,6 +129,26 @@ def test_a_small_leak_is_repeated_until_it_does_harm(ttl):
 
     (verdict,) = without_sampling(LeaksOnCancel, heals(may_refuse=True), timings=Timings(ttl)).verdicts
     assert [type(fault) for fault in verdict.scenario.faults] == [Cancel] * 5
+
+
+@pytest.mark.parametrize("harmful", [DatabaseError, asyncio.CancelledError])
+def test_a_harmless_fault_hides_no_harmful_one_that_leaves_the_same(harmful):
+    class Remembers(cache_aside.Plain):
+        def __init__(self, redis, db):
+            super().__init__(redis, db)
+            self.mishaps = []
+
+        async def load(self, product_id):
+            if self.mishaps.count(harmful.__name__) >= 5:
+                raise Unavailable
+            try:
+                return await super().load(product_id)
+            except BaseException as error:
+                self.mishaps.append(type(error).__name__)
+                raise
+
+    (verdict,) = without_sampling(Remembers, heals(may_refuse=True)).verdicts
+    assert verdict.status == "failed" and len(verdict.scenario.faults) == 5
 
 
 def test_a_hot_key_is_kept_alive_through_many_ttls():

@@ -15,12 +15,11 @@ from ..run.jobs import Environment, Job
 from ..run.progress import Progress
 from ..run.supervisor import CORES, run_jobs
 from ..run.watchdog import Limits
-from ..scenario import Scenario
 from ..scenario.timings import Timings
 from ..service.interface import Service
 from ..service.tracebacks import LineNumber, Place
 from . import enumeration, jobs
-from .enumeration import Leftover, Target, Workload
+from .enumeration import Suspect, Target, Workload
 from .generators import ENDURANCE
 from .jobs import Batch
 from .promises import Exercise, Promise
@@ -100,7 +99,7 @@ class _Check:
         self._lines: dict[LineNumber, Place] = {}
         self._reached: set[LineNumber] = set()
         self._crashes: dict[str, None] = {}
-        self._leftovers: dict[Leftover, Scenario] = {}
+        self._suspects: list[Suspect] = []
 
     def _run(self, work: Sequence[Job], stage: str, prints: bool = False) -> Generator[Any, None, None]:
         """A job that had to be stopped has LimitExceeded as its result."""
@@ -120,7 +119,7 @@ class _Check:
                 if isinstance(result, jobs.Findings):
                     self._runs[stage] += result.runs
                     self._crashes |= dict.fromkeys(result.crashes)
-                    self._leftovers = result.leftovers | self._leftovers
+                    self._suspects += result.suspects
                     self._lines, self._reached = self._lines | result.lines, self._reached | result.reached
                 yield index, result
 
@@ -183,15 +182,15 @@ class _Check:
             rounds[target.workload.promises].append(partial(enumeration.single_faults, target))
         self._search("single faults", [Batch("with one fault", scale, self._among(n), r) for n, r in rounds.items()])
 
-        harmful, self._leftovers = enumeration.harmful(self._leftovers, scale), {}
-        trials = [partial(enumeration.adds_up, *each) for each in harmful]
+        suspects, self._suspects = enumeration.chosen(self._suspects), []
+        trials = [partial(enumeration.repeated, suspect) for suspect in suspects]
         self._search("repeats", [Batch("with a repeated fault", scale, [], trials)])
-        once, growing = [shop for shop, _ in harmful], list(self._leftovers.values())
+        latest = {(each.kind, each.leftovers): each for each in (*suspects, *self._suspects)}  # a halt returns none
 
         batches = []
         for first, examples in enumeration.sequels(workloads):
             if promises := self._among(first.promises):
-                episodes = [*enumeration.prelude(once, growing, first), *examples]
+                episodes = [*enumeration.prelude(latest.values(), first), *examples]
                 run = partial(enumeration.in_sequence, episodes, first.scenario)
                 batches.append(Batch("of several examples", scale, promises, [run], episodes=episodes))
         self._search("sequels", batches)

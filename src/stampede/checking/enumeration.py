@@ -6,7 +6,7 @@ lines of the user's code led to them.
 
 import math
 from bisect import bisect
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from ..scenario import Burst, Poll, Scenario, Silence
 from ..scenario.faults import CallersEdit, Change, Fault, Flush, Kill, Measure, Restart
 from ..trace import Size, Trace
 from .episodes import calmed, cut, episode, joined
-from .kinds import SILENT_CHANGES, FaultKind
+from .kinds import SILENT_CHANGES, SILENT_EDITS, FaultKind
 from .promises import Exercise
+from .rules import Fresh
 from .scale import Scale
 from .steps import CodeStep
 
@@ -36,6 +37,7 @@ class Workload(NamedTuple):
     promises: frozenset[str]
     every_step: bool
     scale: Scale
+    none_expired: float  # seconds of the course's TTL, by which the lab wants a cached None to be gone
 
 
 class Target(NamedTuple):
@@ -44,16 +46,27 @@ class Target(NamedTuple):
     workload: Workload
     step: CodeStep
     until: float  # when the workload's traffic is cut off
-    faults: Sequence[Fault]
+    faults: Mapping[Fault, str]  # each with the words for its kind
 
 
 # What a fault left behind, as the name of a sum in `Size.contents`, and whether that is higher than without the fault.
 Leftover = tuple[str, bool]
 
 
+class Suspect(NamedTuple):
+    """An episode whose last fault left something behind. It goes on until its products have expired."""
+
+    episode: Scenario
+    kind: str  # of the fault, in words
+    leftovers: frozenset[Leftover]
+    times: int = 1  # that it is played before the examples
+
+
 def workloads(exercise: Exercise, scale: Scale, seed: int) -> list[Workload]:
     """An example counts as a scenario of the first space in which its promise is searched."""
     found: dict[str, Workload] = {}
+    keeps_none = any(isinstance(promise.rule, Fresh) and promise.rule.absent for promise in exercise.promises)
+    none_expired = ALL_EXPIRED if keeps_none else EXPIRED_LATE
     for promise in exercise.promises:
         if spaces := [space for space in exercise.spaces if promise.holds_in(space) and space.faults]:
             kinds = [kind for space in spaces for kind in space.faults]
@@ -61,7 +74,7 @@ def workloads(exercise: Exercise, scale: Scale, seed: int) -> list[Workload]:
             for example in (example for example in promise.examples if not example.overload):
                 shop = episode(scale.resolve(example.scenario).but(seed=seed + example.scenario.seed), MOST_REQUESTS)
                 if shop.phases and not any(isinstance(fault, Kill | CallersEdit) for fault in shop.faults):
-                    found.setdefault(repr(shop), Workload(shop, kinds, judged, example.every_step, scale))
+                    found.setdefault(repr(shop), Workload(shop, kinds, judged, example.every_step, scale, none_expired))
     return list(found.values())
 
 
@@ -76,30 +89,31 @@ def targets(surveys: Iterable[tuple[Workload, Mapping[object, CodeStep]]]) -> li
     tried: set[object] = set()
     result = []
     for _, _, path, workload, step, until in sorted(places, key=lambda place: place[:2]):
-        faults = []
+        faults = {}
         for kind in (kind for kind in workload.kinds if step.kind in kind.steps):
             for pattern in kind.extremes:
                 keys = {(path, pattern), (path, pattern, id(workload))}
                 is_new = not keys <= tried if workload.every_step else not keys & tried
                 if is_new and (fault := kind.aim(pattern, step, workload.scenario)):
-                    faults.append(fault)
+                    faults[fault] = kind.words
                     tried |= keys
         result += [Target(workload, step, until, faults)] * bool(faults)
     return result
 
 
-def single_faults(target: Target) -> Generator[Scenario, Trace, dict[Leftover, Scenario]]:
-    """The scenario without a fault, and then with each. Returns an episode that causes each leftover."""
+def single_faults(target: Target) -> Generator[Scenario, Trace, list[Suspect]]:
+    """The scenario without a fault, which is only measured, and then with each."""
     shop = cut(target.workload.scenario, target.until)
-    usual = yield _examined(calmed(shop), target)
-    leftovers: dict[Leftover, Scenario] = {}
-    for fault in target.faults:
+    usual = yield _measured(calmed(shop))
+    suspects = []
+    for fault, kind in target.faults.items():
         faulty = calmed(shop.but(faults=[*shop.faults, fault]))
         trace = yield _examined(faulty, target)
-        for name, higher in _differences(usual.sizes[-1], trace.sizes[-1]):
-            if _can_repeat(fault, name):
-                leftovers.setdefault((name, higher), faulty)
-    return leftovers
+        differences = _differences(usual.sizes[-1], trace.sizes[-1])
+        if leftovers := frozenset((name, higher) for name, higher in differences if _can_repeat(fault, name)):
+            expired = cut(faulty, faulty.seconds + target.workload.scale.ttls(EXPIRED))
+            suspects.append(Suspect(expired, kind, leftovers))
+    return suspects
 
 
 def _can_repeat(fault: Fault, leftover: str) -> bool:
@@ -107,20 +121,19 @@ def _can_repeat(fault: Fault, leftover: str) -> bool:
     return not isinstance(fault, Kill) and (not isinstance(fault, Restart) or leftover.endswith(" in Redis"))
 
 
-def _differences(usual: Size, other: Size) -> list[Leftover]:
+def _differences(usual: Size, other: Size) -> set[Leftover]:
     before, after = Counter(usual.contents), Counter(other.contents)
-    return [(name, after[name] > before[name]) for name in sorted({*before, *after}) if after[name] != before[name]]
+    return {(name, after[name] > before[name]) for name in {*before, *after} if after[name] != before[name]}
 
 
 def _examined(shop: Scenario, target: Target) -> Scenario:
     """The shop is measured. The step's product is then asked for, changes unannounced, and is asked for much later."""
     product, workload = target.step.product, target.workload
-    changes = [fault for fault in shop.faults if isinstance(fault, Change) and fault.product == product]
-    exists = product in shop.ids and not any(change.delete for change in changes)
     one = Burst(1, [product], worker=target.step.worker)
-    wait = Silence(workload.scale.ttls(EXPIRED_LATE if exists else ALL_EXPIRED))
     change = Change(product, at=round(shop.seconds + 1, 4), notify=False)
-    may_change = exists or SILENT_CHANGES in workload.kinds and product > 0
+    exists = SILENT_EDITS.allows(change, shop)
+    may_change = exists or SILENT_CHANGES in workload.kinds and SILENT_CHANGES.allows(change, shop)
+    wait = Silence(workload.scale.ttls(EXPIRED_LATE if exists else workload.none_expired))
     return shop.but(phases=[*shop.phases, one, wait, one], faults=[*_measured(shop).faults, *[change] * may_change])
 
 
@@ -128,28 +141,37 @@ def _measured(shop: Scenario) -> Scenario:
     return shop.but(faults=[*shop.faults, Measure(at=round(shop.seconds - 0.1, 4))])
 
 
-def harmful(leftovers: Mapping[Leftover, Scenario], scale: Scale) -> list[tuple[Scenario, set[Leftover]]]:
-    """The distinct episodes, each until its products have expired, with what it leaves."""
-    found: dict[str, tuple[Scenario, set[Leftover]]] = {}
-    for leftover, shop in sorted(leftovers.items(), key=lambda item: (not _wipes(item[1]), item[0])):
-        found.setdefault(repr(shop), (cut(shop, shop.seconds + scale.ttls(EXPIRED)), set()))[1].add(leftover)
-    return list(found.values())
+def chosen(suspects: Iterable[Suspect]) -> list[Suspect]:
+    """One for each kind of fault and leftover: the shortest, and of those the one with the fewest other leftovers.
+
+    A fault that merely cuts the work short changes many sums together. One that puts two out of step changes few.
+    """
+    covered: dict[str, set[Leftover]] = defaultdict(set)
+    found = []
+    for suspect in sorted(suspects, key=lambda each: (_requests(each.episode), len(each.leftovers))):
+        if new := suspect.leftovers - covered[suspect.kind]:
+            found.append(suspect._replace(leftovers=new))
+            covered[suspect.kind] |= new
+    return sorted(found, key=lambda each: _wipes(each.episode), reverse=True)
 
 
-def adds_up(shop: Scenario, leftovers: set[Leftover]) -> Generator[Scenario, Trace, dict[Leftover, Scenario]]:
-    """Plays an episode three times. Returns it for each of its `leftovers` that is then larger than after the first."""
-    sizes = (yield joined([_measured(shop)] * 3, shop)).sizes
-    return dict.fromkeys(leftovers.intersection(_differences(sizes[0], sizes[-1])), shop)
+def repeated(suspect: Suspect) -> Generator[Scenario, Trace, list[Suspect]]:
+    """Returns it with its `times`: none if its leftovers expire with the products, and many if one adds up."""
+    shop = _measured(suspect.episode)
+    usual = yield _measured(suspect.episode.but(faults=suspect.episode.faults[:-1]))
+    first, *_, third = (yield joined([shop] * 3, shop)).sizes
+    if suspect.leftovers & _differences(first, third):
+        return [suspect._replace(times=min(REPEATS, max(2, MOST_REPEATED // round(1 + _requests(shop)))))]
+    return [suspect._replace(times=1 if suspect.leftovers & _differences(usual.sizes[-1], first) else 0)]
 
 
-def prelude(once: Sequence[Scenario], growing: Sequence[Scenario], workload: Workload) -> list[Scenario]:
-    """The harmful episodes on new workers, and again much later on used ones. Those that add up are then repeated."""
+def prelude(suspects: Iterable[Suspect], workload: Workload) -> list[Scenario]:
+    """An episode for each leftover on new workers, and much later those of every kind of fault on used ones."""
+    suspects = [suspect for suspect in suspects if suspect.times]
+    early = [suspect.episode for suspect in chosen(suspect._replace(kind="any") for suspect in suspects)]
     idle = workload.scenario.but(phases=[Silence(workload.scale.ttls(ALL_EXPIRED))], faults=[])
-    episodes = [*once, _with_lull(workload._replace(scenario=idle))] if once else []
-    for shop in once:
-        requests = round(1 + sum(phase.requests for phase in shop.phases))
-        episodes += [shop] * (min(REPEATS, max(2, MOST_REPEATED // requests)) if shop in growing else 1)
-    return episodes
+    late = [suspect.episode for suspect in suspects for _ in range(suspect.times)]
+    return [*early, _with_lull(workload._replace(scenario=idle)), *late] if suspects else []
 
 
 def sequels(workloads: Sequence[Workload]) -> list[tuple[Workload, list[Scenario]]]:
@@ -164,9 +186,14 @@ def in_sequence(episodes: Sequence[Scenario], shop: Scenario) -> Generator[Scena
     yield joined(episodes, shop)
 
 
-def _wipes(shop: Scenario) -> bool:
-    """Whether it would undo the harm of an earlier episode."""
-    return any(isinstance(fault, Restart | Flush) for fault in shop.faults)
+def _requests(shop: Scenario) -> float:
+    return sum(phase.requests for phase in shop.phases)
+
+
+def _wipes(shop: Scenario) -> tuple[bool, bool]:
+    """Whether it would undo the harm of an earlier episode in Redis, and in a worker."""
+    kinds = set(map(type, shop.faults))
+    return Flush in kinds, Restart in kinds
 
 
 def _with_lull(workload: Workload) -> Scenario:

@@ -14,7 +14,7 @@ from ..service.db import QUERY_FAILED
 from ..service.interface import Service
 from ..service.tracebacks import LineNumber
 from ..trace import Request, Trace, narration, transport
-from .enumeration import Leftover, Workload
+from .enumeration import Suspect, Workload
 from .history import History, Span
 from .promises import Promise
 from .rules import Rule, Violation, first_violation
@@ -52,7 +52,7 @@ class Findings:
     runs: int = 0
     tested: set[str] = field(default_factory=set)  # the promises that a run put to the test
     crashes: list[str] = field(default_factory=list)  # the exceptions that ended a background task or a thread
-    leftovers: dict[Leftover, Scenario] = field(default_factory=dict)
+    suspects: list[Suspect] = field(default_factory=list)
 
     def play(self, service: Service, scenario: Scenario, scale: Scale, acts: Acts | None = None) -> Result:
         from ..sim.coverage import Coverage  # only the host may import it
@@ -161,7 +161,7 @@ def search(service: Service, batch: Batch, untested: set[str], seed: int, found:
                 found.tested.update(p.name for p in open_promises if p.rule.is_tested_by(run, p.name))
                 scenario = scenarios.send(run.trace)
         except StopIteration as end:
-            found.leftovers = (end.value or {}) | found.leftovers
+            found.suspects += end.value or []
     yield found
 
 

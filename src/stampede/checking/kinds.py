@@ -35,14 +35,15 @@ class FaultKind:
             case Kill() if sum(isinstance(other, Kill) for other in shop.faults) + 1 >= shop.workers:
                 return None  # one worker always survives
             case Change():
-                earlier = [
-                    other for other in shop.faults if isinstance(other, Change) and other.product == step.product
-                ]
-                gone = step.product not in shop.ids or any(fault.delete or other.delete for other in earlier)
-                if gone and not self.creates or step.product < 1:  # a service may turn away an id below 1
-                    return None
-                aimed["product"] = step.product
+                change = replace(fault, product=step.product, **aimed)
+                return change if self.allows(change, shop) else None
         return replace(fault, **aimed)  # type: ignore[no-any-return]
+
+    def allows(self, change: Change, shop: Scenario) -> bool:
+        """No id below 1 changes, since a service may turn it away."""
+        others = [other for other in shop.faults if isinstance(other, Change) and other.product == change.product]
+        may_create = change.product not in shop.ids or any(change.delete or other.delete for other in others)
+        return change.product >= 1 and (self.creates or not may_create)
 
 
 def _lasting(words: str, steps: Collection[StepKind], kind: Any, short: int | None, long: int | None) -> FaultKind:

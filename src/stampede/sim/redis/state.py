@@ -35,8 +35,6 @@ class Blocked(Protocol):
 
 
 class ServerState:
-    _scripts_lost = 0  # in restarts
-
     def __init__(
         self, name: str, loop: Loop, scenario: Scenario, halt: Callable[[ServiceError], None], dropped: set[int]
     ) -> None:
@@ -149,7 +147,6 @@ class ServerState:
 
     def restart(self) -> None:
         """Lose what Redis does not save with its keys. The links cut the connections."""
-        self._scripts_lost += len(self.fake.script_cache)
         self.fake.script_cache.clear()
         self.fake.config.clear()
         self.fake.started_at = self.loop.wall_time()
@@ -178,7 +175,7 @@ class ServerState:
         return {
             "keys in Redis": len(values),
             "keys with no TTL in Redis": sum(item.expireat is None for item in items),
-            "scripts lost in Redis": self._scripts_lost,
+            "scripts in Redis": len(self.fake.script_cache),
             "counts in Redis": sum(int(text) for text in strings if re.fullmatch(rb"-?\d{1,6}", text)),
             "members in Redis": sum(len(value) for value in values if not isinstance(value, bytes)),
         }
