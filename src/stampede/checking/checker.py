@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -15,6 +15,7 @@ from ..run.jobs import Environment, Job
 from ..run.progress import Progress
 from ..run.supervisor import CORES, run_jobs
 from ..run.watchdog import Limits
+from ..scenario.faults import Fault
 from ..scenario.timings import Timings
 from ..service.interface import Service
 from ..service.tracebacks import LineNumber, Place
@@ -58,8 +59,9 @@ def examine(
     """Try each promise, or `only` one. The result depends on `seed` and `runs`, and not on the machine.
 
     `runs` is about how many scenarios with random faults to sample, in place of the exercise's own number. `found`
-    hears of the first failure at once. Code that cannot be played raises `Unplayable`. A `replay` passes on the class's
-    prints, and keeps the last example even of a kept promise.
+    hears of the first failure at once. A `replay` passes on the class's prints, and keeps the last example even of a
+    kept promise. Code that cannot be played raises `Unplayable`, unless a fault is to blame: the check then begins
+    again without that fault.
     """
     require_id("seed", seed)
     require_number("runs", runs or 0, 0, MOST_RUNS, whole=True)
@@ -67,12 +69,18 @@ def examine(
     service.share_sources()
     environment = environment or Environment(prints=replay)
     check = _Check(exercise, chosen(exercise, only), service, seed, progress, found, environment, limits, cores)
-    with suppress(_Stopped):
-        check.play_examples(replay)
-        check.enumerate_faults(Scale.of(timings))
-        check.sample(1 if runs is None else runs / max(1, exercise.runs))
+    while True:
+        try:
+            with suppress(_Stopped):
+                check.play_examples(replay)
+                check.enumerate_faults(Scale.of(timings))
+                check.sample(1 if runs is None else runs / max(1, exercise.runs))
+            break
+        except jobs.UnplayableFault as error:
+            check = check.without(*error.args)
     check.explain()
-    return conclude(exercise, list(check.verdicts.values()), only, check.coverage(), timings)
+    report = conclude(exercise, list(check.verdicts.values()), only, check.coverage(), timings)
+    return replace(report, notices=[*report.notices, *check.left_out.values()])
 
 
 class _Stopped(Exception):
@@ -90,6 +98,7 @@ class _Check:
     environment: Environment
     limits: Limits | None
     cores: int
+    left_out: dict[type, str] = field(default_factory=dict)  # classes of fault, each with its notice
 
     def __post_init__(self) -> None:
         self.verdicts: dict[str, Verdict] = {}
@@ -100,6 +109,13 @@ class _Check:
         self._reached: set[LineNumber] = set()
         self._crashes: dict[str, None] = {}
         self._suspects: list[Suspect] = []
+        self._incomplete: set[str] = set()  # the promises that cannot pass, since an example was left out
+
+    def without(self, fault: type[Fault], reason: str) -> "_Check":
+        """A new check, which plays no fault of this class."""
+        notice = f'The fault "{fault.label}" was left out, so the result says nothing of it. {reason}'
+        exercise = replace(self.exercise, spaces=[space.without(fault) for space in self.exercise.spaces])
+        return replace(self, exercise=exercise, left_out=self.left_out | {fault: notice})
 
     def _run(self, work: Sequence[Job], stage: str, prints: bool = False) -> Generator[Any, None, None]:
         """A job that had to be stopped has LimitExceeded as its result."""
@@ -120,6 +136,7 @@ class _Check:
                     self._runs[stage] += result.runs
                     self._crashes |= dict.fromkeys(result.crashes)
                     self._suspects += result.suspects
+                    self._incomplete |= result.incomplete
                     self._lines, self._reached = self._lines | result.lines, self._reached | result.reached
                 yield index, result
 
@@ -143,7 +160,7 @@ class _Check:
 
     def play_examples(self, replay: bool) -> None:
         groups = [list(group) for _, group in groupby(self.promises, lambda promise: (promise.examples, promise.scale))]
-        found = jobs.Findings(notes_lines=len(self.promises) == len(self.exercise.promises))
+        found = jobs.Findings(len(self.promises) == len(self.exercise.promises), self.left_out)
         given = self.exercise.basics, self.service, self.seed, replay, found
         work = [partial(jobs.play_examples, group, *given) for group in groups]
         with closing(self._run(work, "examples", prints=True)) as results:
@@ -174,7 +191,7 @@ class _Check:
 
     def enumerate_faults(self, scale: Scale) -> None:
         """`scale` is that of a query. It serves all promises, since rules know which of their times follow the TTL."""
-        workloads = enumeration.workloads(self.exercise, scale, self.seed)
+        workloads = enumeration.workloads(self.exercise, scale, self.seed, self.left_out)
         if not any(self._among(workload.promises) for workload in workloads):
             return
         self._targets, rounds = self._survey(workloads), defaultdict(list)
@@ -214,8 +231,8 @@ class _Check:
             for batch in batches
             for part in _parts(batch.rounds, max(PARTS, len(batch.rounds) // 40))
         ]
-        untested = {name for name, verdict in self.verdicts.items() if verdict.status == "untested"}
-        found = jobs.Findings(notes_lines=bool(self._unreached()))
+        untested = {name for name, verdict in self.verdicts.items() if verdict.status == "untested"} - self._incomplete
+        found = jobs.Findings(bool(self._unreached()), self.left_out)
         work = [partial(jobs.search, self.service, batch, untested, self.seed, found) for batch in batches]
         with closing(self._run(work, stage)) as results:
             for index, result in results:

@@ -7,13 +7,13 @@ lines of the user's code led to them.
 import math
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..scenario import Burst, Poll, Scenario, Silence
 from ..scenario.faults import CallersEdit, Change, Fault, Flush, Kill, Measure, Restart
 from ..trace import Size, Trace
-from .episodes import calmed, cut, episode, joined
+from .episodes import calmed, cut, episode, faults_among, joined
 from .kinds import SILENT_CHANGES, SILENT_EDITS, FaultKind
 from .promises import Exercise
 from .rules import Fresh
@@ -62,7 +62,7 @@ class Suspect(NamedTuple):
     times: int = 1  # that it is played before the examples
 
 
-def workloads(exercise: Exercise, scale: Scale, seed: int) -> list[Workload]:
+def workloads(exercise: Exercise, scale: Scale, seed: int, left_out: Collection[type]) -> list[Workload]:
     """An example counts as a scenario of the first space in which its promise is searched."""
     found: dict[str, Workload] = {}
     keeps_none = any(isinstance(promise.rule, Fresh) and promise.rule.absent for promise in exercise.promises)
@@ -73,7 +73,7 @@ def workloads(exercise: Exercise, scale: Scale, seed: int) -> list[Workload]:
             judged = frozenset(other.name for other in exercise.promises if other.holds_in(spaces[0]))
             for example in (example for example in promise.examples if not example.overload):
                 shop = episode(scale.resolve(example.scenario).but(seed=seed + example.scenario.seed), MOST_REQUESTS)
-                if shop.phases and not any(isinstance(fault, Kill | CallersEdit) for fault in shop.faults):
+                if shop.phases and not faults_among(shop, [Kill, CallersEdit, *left_out]):
                     found.setdefault(repr(shop), Workload(shop, kinds, judged, example.every_step, scale, none_expired))
     return list(found.values())
 
@@ -192,8 +192,7 @@ def _requests(shop: Scenario) -> float:
 
 def _wipes(shop: Scenario) -> tuple[bool, bool]:
     """Whether it would undo the harm of an earlier episode in Redis, and in a worker."""
-    kinds = set(map(type, shop.faults))
-    return Flush in kinds, Restart in kinds
+    return bool(faults_among(shop, [Flush])), bool(faults_among(shop, [Restart]))
 
 
 def _with_lull(workload: Workload) -> Scenario:

@@ -2,14 +2,14 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice
 from typing import Any
 
 from ..scenario import Burst, Phase, Poll, Scenario, Silence, Warm
-from ..scenario.faults import Ask, Event, Lasting
+from ..scenario.faults import Ask, Event, Fault, Lasting
 from .excuses import RECOVERY
 from .kinds import HUNG
 
@@ -73,6 +73,10 @@ def joined(episodes: Sequence[Scenario], shop: Scenario) -> Scenario:
         asks += sum(isinstance(fault, Ask) for fault in each.faults)
     steps = shop.max_steps * math.ceil(0.1 + whole.seconds / 1_000)  # a service may poll all the while
     return whole.but(faults=faults, max_steps=steps)
+
+
+def faults_among(shop: Scenario, kinds: Collection[type]) -> list[Fault]:
+    return [fault for fault in shop.faults if isinstance(fault, tuple(kinds))]
 
 
 def rebuilt(part: Any, **changes: Callable[[Any], Any]) -> Any:

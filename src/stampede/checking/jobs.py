@@ -1,7 +1,7 @@
 """The checker's jobs, which run in a host: play the examples, list a service's steps, search, and shrink a failure."""
 
 import io
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 from ..errors import DatabaseError, ServiceError, Stalled, Unplayable, Unwritten
 from ..run.jobs import activity
 from ..scenario import Scenario
+from ..scenario.faults import Fault
 from ..service import tracebacks
 from ..service.db import QUERY_FAILED
 from ..service.interface import Service
 from ..service.tracebacks import LineNumber
 from ..trace import Request, Trace, narration, transport
 from .enumeration import Suspect, Workload
-from .history import History, Span
+from .episodes import faults_among
+from .history import HARMFUL, History, Span
 from .promises import Promise
 from .rules import Rule, Violation, first_violation
 from .scale import Scale
@@ -33,6 +35,10 @@ Acts = Mapping[str, Span]
 Result = History | ServiceError  # a run, or why it was halted
 
 
+class UnplayableFault(Unplayable):
+    """Its arguments are a class of fault, and why the code cannot be played with it. Without it, the run plays."""
+
+
 class Counterexample(NamedTuple):
     """The first scenario of a search that broke a promise."""
 
@@ -46,18 +52,21 @@ class Counterexample(NamedTuple):
 class Findings:
     """What a job saw, beside any failure."""
 
-    notes_lines: bool = False
+    notes_lines: bool
+    left_out: Collection[type]  # the classes of fault that are not to be played
     lines: dict[LineNumber, tracebacks.Place] = field(default_factory=dict)  # of the user's class
     reached: set[LineNumber] = field(default_factory=set)
     runs: int = 0
     tested: set[str] = field(default_factory=set)  # the promises that a run put to the test
+    incomplete: set[str] = field(default_factory=set)  # those that have an example with a fault that is left out
     crashes: list[str] = field(default_factory=list)  # the exceptions that ended a background task or a thread
     suspects: list[Suspect] = field(default_factory=list)
 
     def play(self, service: Service, scenario: Scenario, scale: Scale, acts: Acts | None = None) -> Result:
         from ..sim.coverage import Coverage  # only the host may import it
 
-        run = _play(service, scenario, scale, acts, coverage := Coverage(service) if self.notes_lines else None)
+        coverage = Coverage(service) if self.notes_lines else None
+        run = _playable(service, scenario, scale, acts, coverage)
         self.runs += 1
         if coverage and not coverage.reached <= self.reached:
             self.lines, self.reached = self.lines | coverage.lines(), self.reached | coverage.reached
@@ -72,10 +81,20 @@ def _play(service: Service, scenario: Scenario, scale: Scale, acts: Acts | None 
 
     try:
         return History(play(service, scale.stretch(scenario), coverage), scenario, scale, acts)
-    except Unplayable:
-        raise
     except ServiceError as error:
         return error
+
+
+def _playable(service: Service, scenario: Scenario, scale: Scale, acts: Acts | None, coverage: Any) -> Result:
+    """Raises if the run cannot be played. To find a fault to blame, it takes them away by class, the last first."""
+    if not isinstance(run := _play(service, scenario, scale, acts, coverage), Unplayable):
+        return run
+    for kind in dict.fromkeys(type(fault) for fault in reversed(scenario.faults) if isinstance(fault, HARMFUL)):
+        scenario = scenario.but(faults=[fault for fault in scenario.faults if type(fault) is not kind])
+        if not isinstance(without := _play(service, scenario, scale), Unplayable):
+            raise UnplayableFault(kind, str(run))
+        run = without
+    raise run
 
 
 def _unwritten(run: Result) -> Result:
@@ -92,10 +111,14 @@ def play_examples(
 
     def judge(promise: Promise) -> Verdict:
         verdict = Verdict(promise, "untested", f"Not put to the test, since no run had {promise.rule.needs}.", seed)
+        lacking: list[Fault] = []
         waiting = [(example, seed + n) for n in range(1 if replay else promise.seeds) for example in promise.examples]
         while waiting:
             example, dice = waiting.pop(0)
             story, scenario = promise.scale.say(example.story), example.scenario.but(seed=dice + example.scenario.seed)
+            if left_out := faults_among(scenario, found.left_out):
+                lacking += left_out
+                continue
             activity.doing = story, dice
             if (run := shared.get(repr(scenario)) if shared else None) is None:
                 run = _unwritten(found.play(service, scenario, promise.scale, example.acts))
@@ -111,6 +134,10 @@ def play_examples(
             redirected = verdict.redirected | set(run.real.redirected)
             verdict = replace(verdict, redirected=redirected, trace=run.real if replay else None)
             waiting[:0] = [(further, dice) for further in example.then(run)]
+        if lacking:
+            found.incomplete.add(promise.name)
+            message = f'Not put to the test, since the fault "{lacking[0].label}" was left out.'
+            return replace(verdict, status="untested", message=message)
         return verdict
 
     yield from (_sent(judge(promise)) for promise in promises)
@@ -124,7 +151,7 @@ def survey(service: Service, workloads: Sequence[Workload]) -> Iterator[dict[obj
     for shop, scale in ((workload.scenario, workload.scale) for workload in workloads):
         activity.doing = "An example, while the steps of your code were being listed.", shop.seed
         seen, first = Coverage(service, timed=True), dict[object, CodeStep]()
-        run = _play(service, shop, scale, coverage=seen)
+        run = _playable(service, shop, scale, None, seen)
         for step in steps(run.trace) if isinstance(run, History) else ():
             lines = seen.between(step.worker, step.request, step.since * scale.unit, step.time * scale.unit)
             first.setdefault((step.kind, step.signature, lines), step)
@@ -149,7 +176,7 @@ def search(service: Service, batch: Batch, untested: set[str], seed: int, found:
     for scenarios in (begin() for begin in batch.rounds):
         try:
             scenario = next(scenarios)
-            while unbroken or not batch.promises:
+            while (unbroken or not batch.promises) and not faults_among(scenario, found.left_out):
                 run = found.play(service, scenario, batch.scale)
                 for promise in list(unbroken):
                     if happened := _harm(promise, run):

@@ -6,7 +6,7 @@ before. So they land where this service is doing something, its recovery include
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from ..scenario import Scenario
@@ -35,6 +35,10 @@ class Space:
     @property
     def round_size(self) -> int:
         return 1 + self.variants * bool(self.faults)
+
+    def without(self, fault: type) -> "Space":
+        """It adds no fault of this class."""
+        return replace(self, faults=[kind for kind in self.faults if type(kind.extremes[0]) is not fault])
 
     def scenarios(self, seed: int, number: int) -> Generator[Scenario, Trace, None]:
         """The scenarios of one round. Send it the trace of each that it yields."""
