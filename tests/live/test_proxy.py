@@ -109,7 +109,7 @@ def test_each_command_is_recorded_with_its_request_whichever_client_sent_it(serv
 
     class Blocking(Plain):
         def start(self):
-            self.own = redis.Redis("a.invalid", single_connection_client=True)
+            self.own = redis.Redis(connection_pool=redis.BlockingConnectionPool(1, host="a.invalid"))
             self.own.set("big", b"x" * 300_000)
 
         def get(self, product_id):
