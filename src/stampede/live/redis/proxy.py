@@ -166,7 +166,7 @@ class _Connection(asyncio.Protocol):
         if self._dialling:
             self._dialling.cancel()
         for line in (self._out, self._back):
-            if line.transport:
+            if line.transport and not line.transport.is_closing():
                 line.transport.abort()
 
     def update(self) -> None:
