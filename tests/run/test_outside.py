@@ -112,6 +112,12 @@ def test_it_is_refused_live_too(tmp_path, port, cause, servers):
         simulate(service, Scenario([Burst(1)], workers=1), live=servers)
 
 
+@pytest.mark.live(timed=False)
+def test_writing_to_an_open_connection_as_asyncio_does_is_not_opening_one(tmp_path, servers):
+    service = load_service(write(tmp_path, "ends = socket.socketpair()", "ends[0].sendmsg([b'more'])"))
+    assert simulate(service, Scenario([Burst(1)], workers=1), live=servers).ok == 1
+
+
 @pytest.mark.parametrize(
     ("cause", "line"),
     [

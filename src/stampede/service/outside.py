@@ -61,6 +61,8 @@ def forbid(events: Collection[str], refuse: Refuse) -> None:
     """For the rest of this process, call `refuse` before each of `events`, and before a compiled client connects."""
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event == "socket.sendmsg" and args[1] is None:  # how asyncio writes to an open connection, from Python 3.12
+            return
         # On Windows, an event loop's socketpair is a connection to itself.
         if event in events and "socketpair" not in sys._getframe(1).f_code.co_name:
             # A library that asks git for its version, say, is ready for a machine that has no such program.
