@@ -16,7 +16,7 @@ from stampede.checking.promises import Exercise
 from stampede.cli import main
 
 LIBRARY = """
-import time
+import threading, time
 
 def cached(load, key):
     return _look(load, key)
@@ -75,7 +75,7 @@ def outcomes():
     return {name: "passed" if part is None else part.tag for name, part in cases().items()}
 
 
-@pytest.mark.parametrize("mistake", ["raise KeyError(key)", "time.sleep(60)"])
+@pytest.mark.parametrize("mistake", ["raise KeyError(key)", "time.sleep(60)", "threading.Event().wait()"])
 @pytest.mark.parametrize("way", ["search", "command", "board"])
 def test_a_failure_shows_the_librarys_frames_and_the_versions(tmp_path, monkeypatch, capsys, way, mistake):
     (installed := tmp_path / "site-packages" / "tincache-1.2.dist-info").mkdir(parents=True)
@@ -98,7 +98,8 @@ def test_a_failure_shows_the_librarys_frames_and_the_versions(tmp_path, monkeypa
     assert f"Played with Python {platform.python_version()}, " in said and f"redis=={version('redis')}" in said
     assert f"cachetools=={version('cachetools')}, tincache==1.2." in said
     assert "fakeredis" not in said and str(installed.parent) not in said
-    assert way == "board" or "short lease" in said and "02-mutex.ipynb" in said and "hint" not in said
+    if way != "board" and "Deadlock" not in said:
+        assert "short lease" in said and "02-mutex.ipynb" in said and "hint" not in said
 
 
 def test_each_general_rule_has_a_defence_and_a_lesson():

@@ -184,6 +184,6 @@ def test_a_library_that_starts_a_program_during_an_import_finds_none(shop, calle
 def test_any_other_program_is_still_refused(shop, code):
     shop.with_name("site-packages").joinpath("shop_version.py").write_text(STARTS_A_PROGRAM)
     shop.write_text(code)
-    with pytest.raises(Unplayable, match="starts a process"):
+    with pytest.raises(Unplayable, match=r"(?s)starts a process.*in version, line \d+ of shop_\w+.py"):
         simulate(shop, ONE)
     assert not os.path.exists("ran")

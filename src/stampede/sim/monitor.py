@@ -48,7 +48,7 @@ class RunMonitor:
 
         A `slip` is a mistake in the code. Anything else is a limit of the simulator.
         """
-        where = tracebacks.lines(tracebacks.running_at(sys._getframe()))
+        where = tracebacks.lines(tracebacks.running_at(sys._getframe(), tracebacks.is_learners_or_a_librarys))
         self.halt((ServiceError if slip else Unplayable)(cause + where))
         raise Halt
 

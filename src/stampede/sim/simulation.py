@@ -207,7 +207,8 @@ class Simulation:
                 "Deadlock: a request waits for something that nothing is left to release. "
                 "Look for a lock that is taken twice, or a future or event that is never set."
             )
-            self._monitor.halt_at(cause, tracebacks.waiting_at(self._current[worker].worker.tasks[call].get_coro()))
+            waiting = self._current[worker].worker.tasks[call].get_coro()
+            self._monitor.halt_at(cause, tracebacks.waiting_at(waiting, tracebacks.is_learners_or_a_librarys))
         self._current[worker].worker.cancel(call, problem)
 
     def _is_deadlocked(self) -> bool:
