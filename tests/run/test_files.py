@@ -22,6 +22,9 @@ settings = {"colour": "unset"}
 class Client:
     def __init__(self, timeout):
         self.options, self.pid = {"timeout": timeout}, os.getpid()
+
+    def describe(self):
+        return self.options
 """
 SHOP = """
 from threading import Lock
@@ -43,7 +46,7 @@ class ProductService:
 
     async def get(self, product_id):
         mark(shop_library.settings["colour"])
-        mark(f"{TTL} {LIMITS} {key(1)} {self.retries} {CLIENT.options} {shop_parts.prices.TAX} {hasattr(self, 'x')}")
+        mark(f"{TTL} {LIMITS} {key(1)} {self.retries} {CLIENT.describe()} {shop_parts.prices.TAX} {hasattr(self, 'x')}")
         return await self.db.fetch(product_id)
 """
 AS_WRITTEN = "30 {'queries': [1]} product 1 {'timeout': 1} 20 False"
@@ -101,6 +104,7 @@ def test_an_imported_class_has_what_its_file_sets_up_in_a_library(shop, capsys, 
         ("ProductService.x = None", "True"),
         ("CLIENT = shop_library.Client(9)", "'timeout': 9"),
         ("CLIENT.options['retry'] = 0", "'retry': 0"),
+        ("CLIENT.describe = lambda: 'patched'", "patched"),
         ("shop_parts.prices.TAX = 0", "} 0"),
     ],
 )

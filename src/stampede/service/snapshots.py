@@ -69,10 +69,13 @@ def snapshot(cls: type) -> Snapshot:
             continue
         if type(found.value) not in (*_SCALARS, tuple, frozenset, CodeType):  # equal ones may be one object or several
             seen[id(found.value)] = found
-        texts[found.path], parts = _open(found.value)
+        text, parts = _open(found.value)
+        names = {name for name, part in parts.items() if not _is_submodule(part, found.value)}
+        # An attribute that was added counts as a change, except deep inside a library.
+        texts[found.path] = f"{text} {_digest(sorted(names))}" if found.depth == 0 else text
         depth = found.depth + (not _is_own(found.value))
         for name, part in parts.items() if depth <= DEPTH else ():
-            is_required = found.required and depth == 0 and not _is_submodule(part, found.value)
+            is_required = found.required and depth == 0 and name in names
             (required if is_required else optional).append(_Found(f"{found.path}.{name}", part, depth, is_required))
         if type(found.value) is ModuleType and _is_own(found.value) and _is_edited(vars(found.value)):
             taken.edited.append(vars(found.value)["__file__"])
