@@ -61,10 +61,10 @@ def test_a_stolen_lock_has_its_lines_its_keys_and_its_faults():
 
 def test_a_task_stands_at_its_own_line_after_its_request_has_left():
     found = steps(SharedFlights, Burst(2), workers=1, faults=[Cancel(at=0.03, request=0)])
-    stored = the(found, "Request 0's task fly stores product:1 for 30 s.")
+    stored = the(found, "Request 0's task in fly() stores product:1 for 30 s.")
     assert code(stored).keys() == {"request 0's task", "request 1"}
     assert "shield" in code(stored)["request 1"]
-    assert the(found, "Request 0's task fly is done.").time >= stored.time
+    assert the(found, "Request 0's task in fly() is done.").time >= stored.time
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_thread_is_shown_as_the_request_that_it_serves():
 
 def test_a_thread_that_outlives_its_request_is_called_a_thread():
     found = steps(blocking.CacheAside, Burst(1), Silence(0.2), workers=1, faults=[Cancel(at=0.03, request=0)])
-    assert the(found, "stores product:1").lane == "request 0's thread"
+    assert the(found, "Request 0's thread in get() stores product:1").lane == "request 0's thread"
 
 
 def test_a_switch_is_shown_only_if_another_thread_ran_meanwhile():

@@ -1,6 +1,7 @@
 """The player's data, and its script on a page of its own. tests/test_browser.py has it in JupyterLab."""
 
 import asyncio
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -157,14 +158,63 @@ def test_keys_values_source_and_title_stay_text(page):
     expect(page.locator("img")).to_be_hidden()
 
 
+@pytest.fixture(scope="module")
+def holder_killed():
+    return watch(simulate(Locked, Scenario([Poll(0.01, 0.02)], faults=[Kill(at=QueryStarts(1))])))
+
+
 @pytest.mark.slow
-def test_the_keyboard_steps_and_plays(page):
-    player = watch(simulate(Locked, Scenario([Poll(0.01, 0.02)], faults=[Kill(at=QueryStarts(1))])))
-    page.set_content(player.html)
+def test_the_key_names_each_mark_of_the_run_and_no_other(page, holder_killed):
+    def looks(selector):
+        look = "shape => ['d', 'stroke', 'fill'].map(name => shape.getAttribute(name)).join()"
+        return page.locator(selector).evaluate_all(f"shapes => shapes.map({look})")
+
+    page.set_content(holder_killed.html)
+    marks = looks(".track path")
+    assert sorted(looks(".legend path")) == sorted(set(marks))
+    kinds = [step.kind for step in holder_killed.steps]
+    for kind, name in (("lock taken", "lock taken"), ("query", "query starts"), ("bad end", "bad answer, or none")):
+        assert looks(f".legend span:text-is('{name}') path") == [marks[kinds.index(kind)]]
+    expect(page.locator(".legend span:has(line)")).to_have_text(["fault in force", "query runs"])
+
+
+@pytest.mark.slow
+def test_space_plays_after_a_click_on_a_button_and_presses_one_that_tab_has_reached(page, holder_killed):
+    page.set_content(holder_killed.html)
+    page.get_by_label("Speed").select_option("0.25")
+    page.get_by_role("button", name="Next").click()
+    page.keyboard.press("Space")
+    assert page.locator(".play").inner_text() == "Pause"
+    page.get_by_role("button", name="To the start").click()
+    for key in ("Tab", "Tab", "Tab", "Space", "Space"):
+        page.keyboard.press(key)
+    assert page.locator(".clock").inner_text().startswith("Step 3 of")
+
+
+@pytest.mark.slow
+def test_on_a_phone_the_labels_keep_their_size_and_stay_apart(page, two_bursts, holder_killed):
+    """In JupyterLab, 390 px leave 254 for an output."""
+    page.set_content(f'<body style="margin: 0 68px">{watch(two_bursts, at=0.045).html}{holder_killed.html}')
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.get_by_text("shoppers")).to_have_count(0)  # it has been laid out again
+    labels = page.locator(".flow text:visible").evaluate_all(
+        "all => all.map(each => each.getBoundingClientRect().toJSON())"
+    )
+    assert len(labels) > 10 and min(label["height"] for label in labels) >= 12
+    for a, b in itertools.combinations(labels, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+    assert page.locator(".lanes .track").bounding_box()["width"] > 120
+    assert page.locator(".standing").bounding_box()["width"] > 240
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.slow
+def test_the_keyboard_steps_and_plays(page, holder_killed):
+    page.set_content(holder_killed.html)
     page.keyboard.press("Tab")
     for key, place in (("ArrowRight", 1), ("End", -1), ("ArrowLeft", -2), ("Home", 0)):
         page.keyboard.press(key)
-        expect(page.get_by_role("status")).to_have_text(player.steps[place].sentence)
+        expect(page.get_by_role("status")).to_have_text(holder_killed.steps[place].sentence)
     page.get_by_label("Speed").select_option("4")
     page.get_by_role("group").press("Space")
     expect(page.locator(".faults")).to_have_text("worker 0 killed")

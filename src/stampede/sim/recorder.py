@@ -327,9 +327,9 @@ class Recorder:
             function = lines[0].function.name.rpartition(".")[2]
             if task.background:
                 task.lane += "'s thread" if threads.is_thread(running) else "'s task"
-                task.name = f"{task.lane} {function}"
+                task.name = f"{task.lane} in {function}()"
             else:
-                task.name = f"{task.lane}'s {function}" if task.lane.startswith("worker") else task.lane
+                task.name = f"{task.lane}'s {function}()" if task.lane.startswith("worker") else task.lane
         task.position = Position(task.lane, lines)
         if self._steps and (last := self._steps[-1]).kind == "arrival" and last.lane == task.lane:
             self._steps[-1] = replace(last, positions=(*last.positions, task.position))

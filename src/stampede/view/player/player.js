@@ -133,6 +133,10 @@ function mount(host, data) {
       actions[action]();
     }
   });
+  // A button that kept the focus after a click would take the next Space for another click.
+  player.addEventListener("click", (event) => {
+    if (event.pointerType && event.target.closest("button")) player.focus({ preventScroll: true });
+  });
   host.attachShadow({ mode: "open" }).append(el("style", {}, data.style), player);
   setPlaying(false);
   go(data.opening);
@@ -142,19 +146,21 @@ function mount(host, data) {
 
 // A few requests, one event at a time.
 
+// For each kind of step: its shape, its colour, whether it is filled, and its name in the key if that is not the kind.
 const STEP_MARKERS = {
   arrival: ["|", "waiting", true],
   "query queued": ["s", "queue", true],
-  query: ["s", "database", true],
+  query: ["s", "database", true, "query starts"],
   "query ends": ["s", "database", false],
-  end: ["|", "good", true],
-  "bad end": ["x", "fault", true],
+  end: ["|", "good", true, "right answer"],
+  "bad end": ["x", "database", true, "bad answer, or none"],
   fault: ["v", "fault", true],
   "fault ends": ["v", "fault", false],
-  expiry: ["x", "cache", true],
-  switch: ["|", "lock", true],
-  reply: ["o", "timed out", false],
+  expiry: ["x", "cache", true, "expiry or eviction"],
+  switch: ["|", "lock", true, "thread switch"],
+  reply: ["o", "timed out", false, "late reply"],
 };
+const OTHER_MARKER = [".", "timed out", true, "wait or other step"];
 const ENDINGS = ["end", "bad end", "task ends"];
 const TOKENS =
   /(#.*)|("[^"]*"|'[^']*')|\b(async|await|def|return|if|elif|else|while|for|try|except|finally|with|raise)\b/g;
@@ -165,33 +171,44 @@ function highlighted(code) {
   return parts.filter(Boolean);
 }
 
+// Returns the picture, and a key to the marks that it has.
 function lanesPicture(data, steps) {
   const ROW = 19;
   const x = (n) => `${(100 * n) / Math.max(1, steps.length - 1)}%`;
   const y = (lane) => (lane + 1.5) * ROW;
   const picture = svg("svg", { height: (data.lanes.length + 1) * ROW, "aria-hidden": true });
-  const bar = (lane, from, to, stroke, width) =>
-    picture.append(svg("line", { x1: x(from), x2: x(to), y1: y(lane), y2: y(lane), stroke, "stroke-width": width }));
+  const samples = new Map();
+  const bar = (lane, from, to, stroke, width, name) => {
+    const look = { stroke, "stroke-width": width };
+    picture.append(svg("line", { x1: x(from), x2: x(to), y1: y(lane), y2: y(lane), ...look }));
+    if (name) samples.set(name, svg("line", { x1: -9, x2: 9, ...look }));
+  };
+  const mark = (n, name, shape) => {
+    picture.append(svg("svg", { x: x(n), y: y(steps[n].lane), overflow: "visible" }, shape));
+    samples.set(name, shape.cloneNode());
+  };
   data.lanes.forEach((_, lane) => {
     const own = steps.flatMap((step, n) => (step.lane === lane ? [n] : []));
     if (own.length) bar(lane, own[0], own.at(-1), "var(--rule)", 2);
   });
   const querying = data.lanes.map(() => 0);
   steps.slice(0, -1).forEach((step, n) => {
-    if (step.faults.length) bar(-1, n, n + 1, "var(--rule)", 9);
+    if (step.faults.length) bar(-1, n, n + 1, "var(--rule)", 9, "fault in force");
     if (step.lane >= 0) querying[step.lane] += { query: 1, "query ends": -1 }[step.kind] ?? 0;
-    querying.forEach((queries, lane) => queries > 0 && bar(lane, n, n + 1, colour("database"), 5));
+    querying.forEach((queries, lane) => queries > 0 && bar(lane, n, n + 1, colour("database"), 5, "query runs"));
   });
-  steps.forEach((step, n) => {
-    const [shape, hue, solid] = data.markers[step.kind] ?? STEP_MARKERS[step.kind] ?? [".", "timed out", true];
-    const look = { d: SHAPES[shape], stroke: colour(hue), fill: solid ? colour(hue) : "none", "stroke-width": 1.4 };
-    picture.append(svg("svg", { x: x(n), y: y(step.lane), overflow: "visible" }, svg("path", look)));
+  steps.forEach(({ kind }, n) => {
+    const [shape, hue, solid, name = kind] = data.markers[kind] ?? STEP_MARKERS[kind] ?? OTHER_MARKER;
+    const look = { stroke: colour(hue), fill: solid ? colour(hue) : "none", "stroke-width": 1.4 };
+    mark(n, name, svg("path", { d: SHAPES[shape], ...look }));
   });
   if (data.flagged) {
-    const ring = { r: 9, fill: "none", stroke: colour("database"), "stroke-width": 2 };
-    picture.append(svg("circle", { cx: x(data.opening), cy: y(steps[data.opening].lane), ...ring }));
+    const ring = svg("circle", { r: 9, fill: "none", stroke: colour("database"), "stroke-width": 2 });
+    mark(data.opening, "the failure", ring);
   }
-  return picture;
+  const entry = (name) =>
+    el("span", {}, svg("svg", { viewBox: "-10 -10 20 20", "aria-hidden": true }, samples.get(name)), name);
+  return [picture, el("p", { class: "legend soft" }, [...samples.keys()].sort().map(entry))];
 }
 
 function sourcePanel(data) {
@@ -206,7 +223,8 @@ function sourcePanel(data) {
   });
   const row = ([where, number]) => rows[where][number - data.functions[where][1]];
 
-  function show(step) {
+  // The pane keeps the line of the lane `followed` in sight. If that lane is at none, any lane's line will do.
+  function show(step, followed) {
     for (const line of rows.flat()) {
       line.className = "line";
       line.firstChild.replaceChildren();
@@ -217,9 +235,10 @@ function sourcePanel(data) {
       here.classList.add("occupied");
       if (lane !== step.lane) continue;
       for (const place of stack) row(place).classList.add("calling");
-      here.classList.add(ENDINGS.includes(step.kind) ? "left" : "here");
+      if (!ENDINGS.includes(step.kind)) here.classList.add("here");
     }
-    const wanted = [...node.querySelectorAll(node.querySelector(".here, .left") ? ".here, .left" : ".occupied")];
+    const own = step.positions.filter(([lane]) => lane === followed);
+    const wanted = (own.length ? own : step.positions).map(([, stack]) => row(stack.at(-1)));
     const inSight = (line) =>
       Math.abs(line.offsetTop - node.scrollTop - node.clientHeight / 2) < node.clientHeight / 2 - 36;
     if (wanted.length && !wanted.some(inSight)) node.scrollTop = wanted[0].offsetTop - node.clientHeight / 2;
@@ -276,7 +295,7 @@ function stepsView(data, track, sentence) {
     keys: keys && keys.map((entry) => data.entries[entry]),
   }));
   const source = sourcePanel(data);
-  const [names, lines, state] = [el("div"), el("div"), el("div", { class: "state" })];
+  const [names, lines, state] = [el("div"), el("div", { class: "standing" }), el("div", { class: "state" })];
   const panels = data.functions.length ? el("div", { class: "panels" }, source.node, state) : state;
   const section = (name, ...content) => el("div", {}, el("p", { class: "soft" }, name), ...content);
 
@@ -286,7 +305,7 @@ function stepsView(data, track, sentence) {
     const latest = steps.slice(0, n + 1).findLast((step) => step.lane === lane);
     const code = el("code", {}, [...new Set(stacks.map(source.code))].join("  |  "));
     if (stacks.length) return over ? el("span", { class: "soft" }, "last waited at ", code) : code;
-    return el("span", { class: "soft" }, latest?.sentence.replace(/^Request \d+('s \w+ \S+)? /, "") ?? "");
+    return el("span", { class: "soft" }, latest?.sentence.replace(/^Request \d+('s \w+ in \S+)? /, "") ?? "");
   }
 
   function show(place) {
@@ -296,7 +315,7 @@ function stepsView(data, track, sentence) {
     names.replaceChildren(
       el("div", { class: "row soft" }, "faults, expiries"),
       ...data.lanes.map(([name, worker], lane) =>
-        row(lane, name, worker === null ? null : el("span", { class: "soft" }, ` on worker ${worker}`)),
+        row(lane, name, worker === null ? null : el("span", { class: "soft worker" }, ` on worker ${worker}`)),
       ),
     );
     lines.replaceChildren(
@@ -320,19 +339,21 @@ function stepsView(data, track, sentence) {
           )
         : "",
     );
-    source.show(step);
+    source.show(step, steps.slice(n).find(({ lane }) => lane >= 0)?.lane); // at a fault, the lane that acts next
     const since = n && step.time - steps[n - 1].time;
     return `Step ${n + 1} of ${steps.length}, at ${step.time.toFixed(4)} s (${since ? `+${duration(since)}` : "+0"})`;
   }
 
-  const lanes = el("div", { class: "lanes" }, names, track(lanesPicture(data, steps)), lines);
+  const [picture, key] = lanesPicture(data, steps);
+  const lanes = el("div", { class: "lanes" }, names, track(picture), lines, key);
   return { parts: [lanes, sentence, panels], length: steps.length, pace: 0.6, stride: 1, smooth: false, show };
 }
 
 // Heavy traffic. The counts are exact. A trip takes far less time than a frame, so its dot is slowed down to be seen.
 
 const HOP = 8; // frames
-const [TOP, HEIGHT] = [26, 150];
+const [TOP, HEIGHT] = [40, 150];
+const [NARROW, WIDE] = [260, 900]; // pixels
 const TRIP_LOOKS = {
   arrival: ["waiting"],
   hit: ["cache"],
@@ -348,15 +369,27 @@ const TRIP_LOOKS = {
 const dot = (x, y, r) =>
   `M${(x - r).toFixed(1)} ${y.toFixed(1)}a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
 
+// The left and right edges of the stage's boxes. A stage is laid out for its width, so that its words keep their size.
+function columns(width) {
+  const edge = (narrow, wide) => narrow + ((wide - narrow) * (width - NARROW)) / (WIDE - NARROW);
+  return {
+    workers: [edge(2, 100), edge(94, 258)],
+    redis: [edge(102, 400), edge(170, 500)],
+    queue: [edge(176, 588), edge(212, 766)],
+    pool: [edge(216, 772), edge(258, 898)],
+  };
+}
+const centre = ([left, right]) => (left + right) / 2;
+
 // The points of a trip, each with its time in hops from the event. `y` is its worker, and `spread` is from 0 to 1.
-function route(kind, y, spread) {
+function route(boxes, kind, y, spread) {
   const middle = TOP + 20 + spread * (HEIGHT - 40);
   const [shopper, door, worker, redis, queue] = [
-    [4, middle],
-    [96, y],
-    [262, y],
-    [396, middle],
-    [590, middle],
+    [0, middle],
+    [boxes.workers[0] - 4, y],
+    [boxes.workers[1] + 4, y],
+    [boxes.redis[0] - 4, middle],
+    [boxes.queue[0] + 2, middle],
   ];
   const below = TOP + HEIGHT + 12 + 14 * spread;
   if (kind === "arrival")
@@ -373,15 +406,15 @@ function route(kind, y, spread) {
   if (kind === "query")
     return [
       [-1.5, worker],
-      [-1, [380, below]],
-      [-0.4, [520, below]],
+      [-1, [boxes.redis[0] - 10, below]],
+      [-0.4, [boxes.redis[1] + 10, below]],
       [0, queue],
     ];
   if (kind === "row")
     return [
-      [0, [836, TOP + HEIGHT]],
-      [0.1, [810, below]],
-      [1.1, [380, below]],
+      [0, [centre(boxes.pool), TOP + HEIGHT]],
+      [0.1, [centre(boxes.pool) - 26, below]],
+      [1.1, [boxes.redis[0] - 10, below]],
       [1.5, worker],
     ];
   if (kind === "unanswered")
@@ -401,14 +434,14 @@ function route(kind, y, spread) {
       ];
 }
 
-function movingDots(data, rowY) {
+function movingDots(data, boxes, rowY) {
   const looks = { ...TRIP_LOOKS, ...Object.fromEntries(data.endings.map(([label, hue]) => [label, [hue]])) };
   const node = svg("g", { class: "moving" });
   const kinds = Object.entries(data.trips).map(([kind, [gaps, rows]]) => {
     let tenths = 0;
     const trips = gaps.map((gap, n) => {
       const spread = (n * 0.618) % 1;
-      return [(tenths += gap) / 10, route(kind, rowY(rows[n]) + 10 * (spread - 0.5), spread)];
+      return [(tenths += gap) / 10, route(boxes, kind, rowY(rows[n]) + 10 * (spread - 0.5), spread)];
     });
     const [hue, hollow] = looks[kind];
     const path = svg("path", { fill: hollow ? "none" : colour(hue), stroke: colour(hue), "stroke-width": 1.2 });
@@ -434,8 +467,9 @@ function movingDots(data, rowY) {
 }
 
 // Returns a function that outlines so many cells, column by column from the right edge of a box that holds `most`.
-function grid(right, width, most) {
-  const each = Math.ceil(most / 1500);
+function grid(box, most) {
+  const [right, width] = [box[1] - 3, box[1] - box[0] - 6];
+  const each = Math.ceil(most / (9 * width));
   let size = 30;
   while (Math.floor(width / size) * Math.floor(HEIGHT / size) * each < most) size -= 0.5;
   const rows = Math.floor(HEIGHT / size);
@@ -495,6 +529,7 @@ function loadChart(data) {
       svg(
         "text",
         {
+          class: share % 0.5 ? "minor" : "",
           x: `${100 * share}%`,
           y: height + 15,
           "text-anchor": ["start", "middle", "end"][Math.ceil(share) + Math.floor(share)],
@@ -505,53 +540,58 @@ function loadChart(data) {
   );
 }
 
-function flowView(data, track, sentence) {
-  const frames = data.running.length;
-  const sums = (counts) => {
-    let sum = 0;
-    return counts.map((each) => (sum += each));
-  };
-  const [queries, commands] = [sums(data.queries), sums(data.commands)];
+function runningTotals(counts) {
+  let sum = 0;
+  return counts.map((each) => (sum += each));
+}
+
+function stagePicture(data, width) {
+  const boxes = columns(width);
+  const roomy = width > 600;
+  const commands = runningTotals(data.commands);
   const pitch = Math.min(44, (HEIGHT + 24) / data.workers.length);
   const rowY = (row) => TOP + (HEIGHT + 24) / 2 + pitch * (row + 0.5 - data.workers.length / 2) - 6;
   const text = (x, y, words = "", more = {}) => svg("text", { x, y, "text-anchor": "middle", ...more }, words);
   const figure = (x, y, more) => text(x, y, "", { class: "figure", ...more });
-  const box = (x, y, width, height, look) => svg("rect", { x, y, width, height, rx: 4, ...look });
+  const box = ([x, end], y, height, look) => svg("rect", { x, y, width: end - x, height, rx: 4, ...look });
   const busiest = Math.max(10, ...data.workers.map(([, waiting]) => Math.max(...waiting)));
+  const [left, right] = boxes.workers;
   const workers = data.workers.map(([name, waiting], row) => {
     const y = rowY(row);
-    const bar = box(100, y - pitch / 2 + 2, 0, pitch - 4, { fill: colour("waiting"), opacity: 0.55 });
-    const number = figure(252, y + 5, { "text-anchor": "end" });
-    const frame = box(100, y - pitch / 2 + 2, 158, pitch - 4, { fill: "var(--wash)", stroke: "var(--soft)" });
-    return {
-      waiting,
-      bar,
-      number,
-      node: svg("g", {}, bar, frame, text(108, y + 5, name, { "text-anchor": "start" }), number),
-    };
+    const bar = box(boxes.workers, y - pitch / 2 + 2, pitch - 4, { fill: colour("waiting"), opacity: 0.55 });
+    const frame = box(boxes.workers, y - pitch / 2 + 2, pitch - 4, { fill: "var(--wash)", stroke: "var(--soft)" });
+    const label = text(left + 4, y + 5, roomy ? name : name.replace("workers ", ""), { "text-anchor": "start" });
+    const number = figure(right - 4, y + 5, { "text-anchor": "end" });
+    return { waiting, bar, number, node: svg("g", {}, bar, frame, label, number) };
   });
-  const [queueCells, poolCells] = [grid(762, 170, Math.max(...data.queued)), grid(896, 120, data.pool)];
+  const [queueCells, poolCells] = [grid(boxes.queue, Math.max(...data.queued)), grid(boxes.pool, data.pool)];
   const [queue, pool] = [svg("path", { fill: colour("queue") }), svg("path", { fill: colour("database") })];
-  const [sent, queued, running] = [figure(450, TOP + 96), figure(680, 16), figure(896, 16, { "text-anchor": "end" })];
+  const sent = figure(centre(boxes.redis), TOP + 76);
+  const queueEnd = Math.min(boxes.queue[1], width - 68); // where its words end, clear of the database's
+  const queued = figure(queueEnd, 30, { "text-anchor": "end" });
+  const running = figure(boxes.pool[1], 30, { "text-anchor": "end" });
   const outlined = { fill: colour("cache"), "fill-opacity": 0.16, stroke: colour("cache"), "stroke-width": 2 };
   const redis = svg(
     "g",
     {},
-    box(400, TOP, 100, HEIGHT, outlined),
-    text(450, 16, "Redis"),
+    box(boxes.redis, TOP, HEIGHT, outlined),
+    text(centre(boxes.redis), 30, "Redis"),
     sent,
-    text(450, TOP + 114, "commands"),
+    text(centre(boxes.redis), TOP + 94, "commands"),
   );
-  const dots = movingDots(data, rowY);
-  const stage = svg(
+  const dots = movingDots(data, boxes, rowY);
+  const node = svg(
     "svg",
-    { class: "stage", viewBox: "0 0 900 208", "aria-hidden": true },
-    text(4, 16, "shoppers", { "text-anchor": "start" }),
-    text(179, 16, "requests under way"),
+    { viewBox: `0 0 ${width} ${TOP + HEIGHT + 32}`, "aria-hidden": true },
+    roomy && text(0, 30, "shoppers", { "text-anchor": "start" }),
+    text(centre(boxes.workers), 13, "requests"),
+    text(centre(boxes.workers), 30, "under way"),
+    text(queueEnd, 13, "queue", { "text-anchor": "end" }),
+    text(boxes.pool[1], 13, "database", { "text-anchor": "end" }),
     workers.map((worker) => worker.node),
     redis,
-    box(588, TOP - 2, 178, HEIGHT + 4, { fill: "none", stroke: "var(--rule)", "stroke-dasharray": "4 3" }),
-    box(772, TOP - 2, 126, HEIGHT + 4, { fill: "none", stroke: colour("database"), "stroke-width": 2 }),
+    box(boxes.queue, TOP - 2, HEIGHT + 4, { fill: "none", stroke: "var(--rule)", "stroke-dasharray": "4 3" }),
+    box(boxes.pool, TOP - 2, HEIGHT + 4, { fill: "none", stroke: colour("database"), "stroke-width": 2 }),
     svg("path", { d: poolCells(data.pool), fill: "var(--wash)", stroke: "var(--rule)" }),
     queue,
     pool,
@@ -559,6 +599,31 @@ function flowView(data, track, sentence) {
     running,
     dots.node,
   );
+
+  // `stopped` names the rows of workers, and Redis, that a fault has stopped.
+  function show(place, stopped) {
+    const n = Math.floor(place);
+    workers.forEach(({ waiting, bar, number, node }, row) => {
+      bar.setAttribute("width", ((right - left) * waiting[n]) / busiest);
+      number.textContent = count(waiting[n]);
+      node.classList.toggle("stopped", stopped.includes(String(row)));
+    });
+    redis.classList.toggle("stopped", stopped.includes("Redis"));
+    queue.setAttribute("d", queueCells(data.queued[n]));
+    pool.setAttribute("d", poolCells(data.running[n]));
+    queued.textContent = count(data.queued[n]);
+    running.textContent = `${count(data.running[n])} of ${count(data.pool)}`;
+    sent.textContent = count(commands[n]);
+    dots.show(place);
+  }
+  return { node, width, show };
+}
+
+function flowView(data, track, sentence) {
+  const frames = data.running.length;
+  const queries = runningTotals(data.queries);
+  const stage = el("div", { class: "stage" });
+  let picture = null;
   const key = (hue, hollow, ...words) =>
     el(
       "span",
@@ -566,7 +631,7 @@ function flowView(data, track, sentence) {
       el("i", { style: `color: ${colour(hue)}; background: ${hollow ? "none" : "currentColor"}` }),
       ...words,
     );
-  const endings = data.endings.map(([label, hue, counts]) => [sums(counts), el("b"), label, hue]);
+  const endings = data.endings.map(([label, hue, counts]) => [runningTotals(counts), el("b"), label, hue]);
   const trips = {
     hit: "hit",
     miss: "miss",
@@ -584,7 +649,7 @@ function flowView(data, track, sentence) {
 
   function describe(n) {
     const silence = data.silences.find(([from, to]) => from <= n && n + 1 <= to);
-    const waiting = workers.reduce((sum, worker) => sum + worker.waiting[n], 0);
+    const waiting = data.workers.reduce((sum, [, counts]) => sum + counts[n], 0);
     if (silence) return `Nothing happens for ${silence[2]}, which is skipped.`;
     if (data.queued[n])
       return `Every connection is busy, and the queue holds ${plural(data.queued[n], "query", "queries")}.`;
@@ -596,24 +661,18 @@ function flowView(data, track, sentence) {
     const n = Math.floor(place);
     const faults = data.faults.filter(([, from, to]) => from < n + 1 && n < Math.max(to, from + 3 * HOP));
     const stopped = faults.filter(([, , to]) => n < to).map((fault) => fault[3]);
-    workers.forEach(({ waiting, bar, number, node }, row) => {
-      bar.setAttribute("width", (158 * waiting[n]) / busiest);
-      number.textContent = count(waiting[n]);
-      node.classList.toggle("stopped", stopped.includes(String(row)));
-    });
-    redis.classList.toggle("stopped", stopped.includes("Redis"));
-    queue.setAttribute("d", queueCells(data.queued[n]));
-    pool.setAttribute("d", poolCells(data.running[n]));
-    queued.textContent = `queue: ${count(data.queued[n])}`;
-    running.textContent = `database: ${count(data.running[n])} of ${count(data.pool)}`;
-    sent.textContent = count(commands[n]);
+    const width = Math.max(NARROW, stage.clientWidth);
+    if (picture?.width !== width) {
+      picture = stagePicture(data, width);
+      stage.replaceChildren(picture.node);
+    }
+    picture.show(place, stopped);
     total.textContent = plural(queries[n], "query", "queries");
     for (const [sum, number] of endings) number.textContent = count(sum[n]);
     sentence.replaceChildren(
       el("p", {}, describe(n)),
       el("p", { class: "faults" }, chips(faults.map(([label]) => label))),
     );
-    dots.show(place);
     const factor = (data.seconds / frames) * pace * speed;
     const rate =
       factor < 1
