@@ -3,7 +3,7 @@
 from jupyter_client.manager import start_new_kernel
 
 SETUP = """\
-import os
+import os, signal
 from stampede import Burst, Scenario, Traffic, simulate
 del os.environ["STAMPEDE_PROGRESS"]
 
@@ -40,6 +40,12 @@ def test_progress_interrupt_and_short_errors():
         assert "% |" in long["display_data"]["data"]["text/plain"]
         assert long["update_display_data"]["data"] == {}
         assert long["error"]["ename"] == "KeyboardInterrupt"
+        (told,) = long["error"]["traceback"]
+        stopped, where = told.splitlines()
+        assert stopped == "KeyboardInterrupt: The cell was stopped." and "line 1: simulate(Direct" in where
+        drawing = "from stampede.view.picture import Picture\nPicture('', 1, lambda figure: signal.raise_signal(2))"
+        assert run(drawing)["error"]["traceback"][0].startswith(stopped)
+        assert "Traceback" in "".join(run("signal.raise_signal(2)")["error"]["traceback"]), "not in the course's code"
         (told,) = run("simulate(Forgetful, Scenario([Burst(1)]))")["error"]["traceback"]
         assert told.endswith("\n  in get, line 14: return self.db.fetch(product_id)")
         assert run("simulate(Direct, Scenario([Burst(3)])).ok")["execute_result"]["data"]["text/plain"] == "3"

@@ -31,6 +31,7 @@ from .scenario.keys import Mix, Unknown, Weights, Zipf
 from .scenario.phases import Burst, Poll, Silence, Traffic, Warm
 from .service.annotations import mark
 from .trace import Trace
+from .view import interrupts as _interrupts
 from .view.style import COLOURS
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
     from .view.picture import sketch
     from .view.sliders import explore
     from .view.timelines import timeline
+
+_interrupts.shorten_tracebacks()
 
 # These load when first used, since a live worker or a command that draws nothing starts far sooner without them.
 _HOMES = {

@@ -16,7 +16,7 @@ from ..errors import StampedeError
 from ..run.progress import Progress, Watcher, watcher
 from ..service import tracebacks
 from ..trace import Trace
-from . import controls
+from . import controls, interrupts
 from .charts import Redrawer, chart
 from .picture import Picture, show
 from .saved_chart import Chart, SavedChart, preformatted
@@ -91,7 +91,8 @@ class Explorer:
         self._chart: Chart | None = None
         for slider in self.sliders.values():
             slider.observe(self._moved, "value")
-        self.stop_button.on_click(self._stop)
+        self.stop_button.on_click(lambda button: self.stop())
+        interrupts.stop_on_interrupt(self)
 
     def picture(self, **settings: Any) -> Picture:
         """Run the experiment with the sliders' values, or with others in their place."""
@@ -104,6 +105,10 @@ class Explorer:
         """Return once the latest move has been drawn."""
         if self._thread:
             self._thread.join()
+
+    def stop(self) -> None:
+        """End the run that is under way, if there is one."""
+        self._run.stopped = True
 
     def _ipython_display_(self) -> None:
         if self._chart is None:
@@ -125,9 +130,6 @@ class Explorer:
             self.status.value = ""
             self._thread = threading.Thread(target=self._redraw, args=(self._run, self._thread), daemon=True)
             self._thread.start()
-
-    def _stop(self, button: object) -> None:
-        self._run.stopped = True
 
     def _redraw(self, run: _Run, earlier: threading.Thread | None) -> None:
         if earlier:
