@@ -5,8 +5,9 @@ import tempfile
 
 os.environ["STAMPEDE_PROGRESS"] = "0"
 os.environ["STAMPEDE_LIVE"] = "replay"  # the tests marked `live` run the lessons' live claims for real
-jupyter_runtime = tempfile.TemporaryDirectory()
-os.environ["JUPYTER_RUNTIME_DIR"] = jupyter_runtime.name  # so that `reset` asks no Jupyter server of the developer's
+# So that `reset` asks no Jupyter server of the developer's, and `start` adds nothing to what their Jupyter trusts.
+jupyter_data = tempfile.TemporaryDirectory()
+os.environ["JUPYTER_RUNTIME_DIR"] = os.environ["JUPYTER_DATA_DIR"] = jupyter_data.name
 
 pytest_plugins = ["lessons_once", "live.plugin", "scheduling", "tiers"]
 

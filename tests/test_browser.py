@@ -199,6 +199,8 @@ def test_a_chart_looks_stale_until_it_matches_its_sliders(lab):
     type_into(page, "size", "600")
     expect(stop).to_be_visible()
     expect(page.get_by_text(stopped)).to_be_hidden()
+    page.locator("[data-command='notebook:interrupt-kernel']").click()
+    expect(page.get_by_text(stopped)).to_be_visible()
     type_into(page, "size", "2")
     expect_live_chart(page, 2)
     lab.choose("Kernel", "Shut Down Kernel")
@@ -243,6 +245,10 @@ def test_lesson_02_fits_a_projector_and_its_player_works_again_after_a_save_and_
     expect(page.get_by_text("Mutex      20 queries")).to_be_visible()
     step_through_the_stolen_lock(page, robbed)
 
+    with_tokens = page.locator(".player", has_text="With tokens")
+    with_tokens.locator(".source").scroll_into_view_if_needed()
+    expect(with_tokens.locator(".source").get_by_title("request 0", exact=True)).to_be_in_viewport()
+
     usual = page.viewport_size
     page.set_viewport_size({"width": 1280, "height": 720})
     panel = page.locator(".stampede-explorer").first
@@ -260,6 +266,13 @@ def test_lesson_02_fits_a_projector_and_its_player_works_again_after_a_save_and_
     lab.open("notebooks/untrusted.ipynb")
     expect(page.get_by_role("img", name="Request 0 frees request 1's lock")).to_have_js_property("naturalWidth", 900)
     expect(page.locator(".player")).to_have_count(0)
+
+
+def test_a_solution_that_is_only_opened_shows_its_players(lab):
+    lab.open("solutions/02-mutex.ipynb")
+    player = lab.page.locator(".player").first
+    player.get_by_role("button", name="To the start").click()
+    expect(player.locator(".clock")).to_contain_text("Step 1 of")
 
 
 def test_reset_loses_no_edit_of_an_open_lab(lab):

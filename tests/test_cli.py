@@ -8,6 +8,7 @@ import nbformat
 import pytest
 from click.testing import CliRunner
 from lesson import ROOT
+from nbformat.sign import NotebookNotary
 
 from stampede import course
 from stampede.cli import main
@@ -98,6 +99,29 @@ def test_a_newer_release_adds_what_is_missing_and_keeps_what_was_edited(tmp_path
     assert "(2 files added)" in start(folder).stdout
     assert (edited.read_text(), (folder / "labs/99-new.ipynb").read_text()) == ("mine", "new")
     assert deleted.read_bytes() == lesson
+
+
+def test_start_trusts_the_courses_own_notebooks_and_no_others(tmp_path, monkeypatch):
+    def untrusted():
+        start(folder)
+        with NotebookNotary(data_dir=str(data)) as notary:
+            return {file for file in folder.glob("*/*.ipynb") if not notary.check_signature(nbformat.read(file, 4))}
+
+    folder, data = tmp_path / "course", tmp_path / "jupyter"
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(data))
+    assert not untrusted()
+    edited, other_output, foreign = (folder / "solutions" / f"{n}.ipynb" for n in ("01-stampede", "02-mutex", "theirs"))
+    edited.write_bytes(edited.read_bytes().replace(b"import ", b"import  "))
+    other_output.write_bytes(other_output.read_bytes().replace(b"<script>", b"<script>alert(1);"))
+    nbformat.write(nbformat.v4.new_notebook(), foreign)
+    assert untrusted() == {edited, other_output, foreign}
+
+
+def test_start_goes_on_if_jupyter_cannot_be_told_what_to_trust(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "file/jupyter"))
+    result = start(tmp_path / "course")
+    assert result.exit_code == 0 and "To get a player, run its cell" in result.stderr
 
 
 def test_the_solutions_can_be_held_back_and_handed_out_later(tmp_path):

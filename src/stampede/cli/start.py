@@ -1,6 +1,7 @@
 """`stampede start`: a working copy of the course, opened in JupyterLab."""
 
 import os
+import sqlite3
 import textwrap
 from pathlib import Path
 
@@ -38,6 +39,10 @@ def start(ctx: click.Context, folder: Path | None, no_solutions: bool, copy_only
             "Name another folder, or put that right and run `stampede start` again."
         ) from None
     _report(folder, update)
+    try:
+        course.trust()
+    except (OSError, sqlite3.Error) as error:
+        click.echo(f"Cannot tell Jupyter to trust the course ({error}). To get a player, run its cell.", err=True)
     if copy_only:
         return
     options = [f"--LabApp.default_url=/lab/tree/{course.FIRST_LESSON}"]

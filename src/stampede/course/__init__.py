@@ -92,6 +92,25 @@ def replace(file: Path, original: Path, keep_as: Path | None) -> None:
             _save_record(folder, record)
 
 
+def trust() -> None:
+    """Have Jupyter trust the course's notebooks as `copy_to` writes them, so that their players work when opened.
+
+    Jupyter knows a notebook by its whole content, outputs included. Only the originals are read here, so a file that
+    was edited or came from elsewhere gains nothing. Raises OSError or sqlite3.Error if Jupyter's data is not writable.
+    """
+    # Slow to import.
+    from jupyter_core.paths import jupyter_data_dir
+    from nbformat.sign import NotebookNotary
+    from nbformat.v4 import reads
+
+    Path(data_dir := jupyter_data_dir()).mkdir(0o700, parents=True, exist_ok=True)
+    with NotebookNotary(data_dir=data_dir) as notary:  # type: ignore[no-untyped-call]
+        for file in files():
+            if file.suffix == ".ipynb":
+                with suppress(ValueError):  # Jupyter could not open it either
+                    notary.sign(reads(_for_learner(file)))  # type: ignore[no-untyped-call]
+
+
 def _for_learner(file: Path) -> bytes:
     """A lesson's saved outputs would give away each prediction that it asks for."""
     content = (source() / file).read_bytes()
