@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from lesson import ROOT, run_lesson
 from playwright.sync_api import expect
 
+import stampede.export
 from stampede import course
 from stampede.cli import main
 
@@ -73,6 +74,17 @@ def test_on_a_tablet_the_player_works_and_nothing_is_fetched(site):
         without_scripts.goto((site / "notebooks/02-mutex.html").as_uri())
         expect(without_scripts.get_by_role("img", name="Request 0 frees request 1's lock")).to_be_visible()
     assert fetched and all(url.startswith(site.as_uri()) for url in fetched)
+
+
+def test_the_index_has_the_readmes_line_on_each_lesson(tmp_path, monkeypatch):
+    lessons = [file.relative_to(ROOT) for file in ROOT.glob("notebooks/*.ipynb")]
+    monkeypatch.setattr(course, "files", lambda: lessons)
+    monkeypatch.setattr(stampede.export, "_page", lambda name, notebook, exporter: notebook.cells[0].source)
+    export(tmp_path)
+    index, readme = (file.read_text(encoding="utf-8") for file in (tmp_path / "index.html", ROOT / "README.md"))
+    for lesson in lessons:
+        line = index.partition(f"({lesson.as_posix()}) |")[2].partition("|")[0].strip()
+        assert line and f"({lesson.as_posix()}) | {line} |" in readme
 
 
 def test_without_solutions_none_is_left_from_an_earlier_export_or_linked_to(tmp_path, monkeypatch):

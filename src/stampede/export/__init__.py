@@ -18,6 +18,7 @@ from .markdown import to_html
 
 MARKER = ".stampede-site"  # in a folder that we may write to again
 _PAGES = (".ipynb", ".md")
+_README_ROW = re.compile(r"^\| \[[^]]*\]\((notebooks/[^)]*)\) \|([^|]*)\|", re.MULTILINE)  # a lesson, and its line
 _INTRODUCTION = """# Stampede
 
 A hands-on course on keeping a database alive when its Redis cache fails it. Here you can read it all, and step through
@@ -77,11 +78,12 @@ def _title(notebook: nbformat.NotebookNode) -> str:
 
 
 def _index(pages: dict[str, nbformat.NotebookNode]) -> Iterator[str]:
-    yield from (_INTRODUCTION, "## Lessons\n", "| Lesson | Practice |", "|---|---|")
+    seen = dict(_README_ROW.findall((course.source() / "README.md").read_text(encoding="utf-8")))
+    yield from (_INTRODUCTION, "## Lessons\n", "| Lesson | You see | Practice |", "|---|---|---|")
     for file in sorted({name.partition("/")[2] for name in pages if name.endswith(".ipynb")}, key=_number):
         first, *others = (name for folder in course.FOLDERS if (name := f"{folder}/{file}") in pages)
         practice = " · ".join(f"[{_title(pages[name]).split()[0]}]({name})" for name in others)
-        yield f"| [{_title(pages[first]).removeprefix('Lesson ')}]({first}) | {practice} |"
+        yield f"| [{_title(pages[first]).removeprefix('Lesson ')}]({first}) | {seen.get(first, '')} | {practice} |"
     yield "\n## Reference\n"
     yield from (f"- [{_title(page)}]({name})" for name, page in pages.items() if name.endswith(".md"))
 
