@@ -6,7 +6,7 @@ import inspect
 from dataclasses import replace
 
 import pytest
-from answers import blocking, cache_aside, mutex
+from answers import blocking, cache_aside, mutex, singleflight, two_level
 
 from stampede import (
     Ask,
@@ -158,6 +158,33 @@ def test_a_hot_key_is_kept_alive_through_many_ttls():
 
     (verdict,) = without_sampling(LongerEachTime, fresh()).verdicts
     assert verdict.status == "failed" and verdict.scenario.seconds > 300
+
+
+@pytest.mark.parametrize("cancels_it", [False, True])
+def test_a_load_meets_the_timer_of_an_earlier_one(cancels_it):
+    class GivesUpOnAFlight(singleflight.Singleflight):
+        def flight(self, product_id):
+            if product_id not in self.flights:
+                timer = asyncio.get_running_loop().call_later(10, self.flights.pop, product_id, None)
+                super().flight(product_id).add_done_callback(lambda _: cancels_it and timer.cancel())
+            return self.flights[product_id]
+
+        def land(self, product_id, flight):
+            if self.flights.get(product_id) is flight:
+                del self.flights[product_id]
+
+    exercise = replace(exercises.find("singleflight"), spaces=[])
+    assert examine(exercise, pack(GivesUpOnAFlight), only="one-per-worker").passed is cancels_it
+
+
+@pytest.mark.parametrize("always", [False, True])
+def test_a_change_meets_a_copy_that_has_outlived_the_one_in_redis(always):
+    class Publishes(two_level.PubSub):
+        async def on_change(self, product_id):
+            if await self.redis.delete(f"product:{product_id}") or always:
+                await self.redis.publish("changed", product_id)
+
+    assert examine(replace(exercises.find("two-level"), spaces=[]), pack(Publishes), only="told").passed is always
 
 
 def test_a_pass_names_what_it_covered_and_what_it_did_not(capsys):

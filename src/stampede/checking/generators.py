@@ -101,17 +101,23 @@ def steady(kinds: Sequence[FaultKind], *, query_times: Sequence[float] = (0.02, 
 
 
 def _endurance(rng: Random, turn: int) -> Scenario:
-    """A hot key lives through five times the longest TTL of any lab, or hundreds of keys come due together."""
-    if turn % 2:
-        phases: list[Phase] = [Poll(2, 2, 200), Silence(27), Poll(1, 15, 200)]
-        changes = [Change(product, at=2.5, notify=False) for product in range(1, 201)]
-    else:
-        phases = [Poll(1, 500)] * 3
-        changes = [Change(1, at=round(at + rng.random(), 2), notify=False) for at in range(1, 1_500, 47)]
-    return Scenario(phases, faults=changes, workers=rng.randint(2, 4), products=200, query_time=0.01, pool=100)
+    """Runs with no fault, so long or so broad that the code meets its own timers and expiries at any moment."""
+    shop = Scenario([], workers=rng.randint(2, 4), products=200, query_time=0.01, pool=100)
+    match turn % 4:
+        case 0:  # a hot key lives through five times the longest TTL of any lab
+            changes = [Change(1, at=round(at + rng.random(), 2), notify=False) for at in range(1, 1_500, 47)]
+            return shop.but(phases=[Poll(1, 500)] * 3, faults=changes)
+        case 1:  # hundreds of keys come due together
+            changes = [Change(product, at=2.5, notify=False) for product in range(1, 201)]
+            return shop.but(phases=[Poll(2, 2, 200), Silence(27), Poll(1, 15, 200)], faults=changes)
+        case 2:  # another worker is told of a change to each product, at every age at which one may expire
+            changes = [Change(product, at=round(24 + 0.3 * product, 1)) for product in range(1, 49)]
+            return shop.but(phases=[Poll(2, 2, 48), Silence(20), Traffic(72, 18, 48, worker=1)], faults=changes)
+        case _:  # one id is loaded again and again, since it does not exist
+            return shop.but(phases=[Traffic(8, 70, [ABSENT[-1]])], workers=1, query_time=0.05)
 
 
-ENDURANCE = Space("endurance", _endurance, runs=2)  # every check plays it
+ENDURANCE = Space("endurance", _endurance, runs=4)  # every check plays it
 
 
 def misses(kinds: Sequence[FaultKind], *, runs: int = 64) -> Space:
