@@ -296,7 +296,7 @@ class Impatient(Singleflight):
 
     def __init__(self, redis, db):
         super().__init__(redis, db)
-        self.quick = redis_py.Redis("cache", socket_timeout=0.05 * self.pace, retry=None, max_connections=1_000)
+        self.quick = redis_py.Redis("localhost", socket_timeout=0.05 * self.pace, retry=None, max_connections=1_000)
         self.copies, self.guard = OrderedDict(), threading.RLock()
 
     def ask(self, command, *args, **options):
@@ -395,7 +395,7 @@ class FlashSale(Impatient):
             self.turns.release()
 
     def on_change(self, product_id):
-        client = redis_py.Redis("cache", socket_timeout=self.pace, retry=None)
+        client = redis_py.Redis("localhost", socket_timeout=self.pace, retry=None)
         client.delete(f"product:{product_id}")
         self.changed(product_id)
         client.publish("changes", product_id)
