@@ -29,7 +29,7 @@ class OwnClient(CacheAside):
     """It builds its own client, which speaks RESP to the simulated server."""
 
     def __init__(self, given, db):
-        super().__init__(redis.asyncio.Redis(), db)
+        super().__init__(redis.asyncio.Redis(host="cache.invalid"), db)
 
 
 class Mutex(CacheAside):

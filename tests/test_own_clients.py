@@ -83,7 +83,7 @@ def test_passwords_tls_and_socket_paths_are_played_and_leave_no_record(package, 
 
     for each in (body, async_body):
         trace = play(each, live=live, workers=1)
-        assert [(command.name, command.request) for command in trace.commands] == [("INCRBY", 0)]
+        assert [(command.name, command.key, command.request) for command in trace.commands] == [("INCRBY", "key", 0)]
 
 
 @pytest.mark.parametrize("options", [{}, {"protocol": 2}, {"protocol": 3}], ids=str)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from stampede.live.redis.conversation import Conversation, name_and_key
+from stampede.live.redis.conversation import Conversation
+from stampede.run.resp import name_and_key
 from stampede.trace.replies import read_reply
 
 FOUND, NOTHING, REJECTED = (True, False), (False, False), (False, True)

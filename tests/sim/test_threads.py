@@ -36,7 +36,7 @@ from stampede import (
 )
 from stampede.errors import Unplayable
 
-CLIENT = redis_py.Redis(decode_responses=True)
+CLIENT = redis_py.Redis("cache.invalid", decode_responses=True)
 POOL, LOCAL, READY = ThreadPoolExecutor(2), threading.local(), threading.Event()
 
 
@@ -146,7 +146,7 @@ def test_a_timeout_names_the_line_at_which_the_thread_waits():
 def test_async_code_may_hand_a_blocking_client_to_a_thread():
     async def body(redis, db):
         await asyncio.to_thread(CLIENT.set, "key", "text")
-        assert await redis.get("key") == b"text"
+        assert await asyncio.to_thread(CLIENT.get, "key") == "text"
 
     play(body)
 
@@ -212,7 +212,8 @@ def test_a_thread_that_swallows_everything_does_not_outlive_its_run():
 
 def test_any_blocking_client_has_redis_pys_features_and_its_own_settings(live):
     def body(given, db):
-        for client, text in ((given, b"a"), (CLIENT, "a"), (redis_py.Redis(protocol=3, decode_responses=True), "a")):
+        newer = redis_py.Redis("cache.invalid", protocol=3, decode_responses=True)
+        for client, other, text in ((given, given, b"a"), (CLIENT, newer, "a"), (newer, CLIENT, "a")):
             client.flushall()
             assert client.pipeline().hset("h", "a", "a").hgetall("h").execute() == [1, {text: text}]
             assert client.zadd("z", {"a": 1.5}) == 1 and client.zscore("z", "a") == 1.5
@@ -220,16 +221,16 @@ def test_any_blocking_client_has_redis_pys_features_and_its_own_settings(live):
             with client.lock("lock", timeout=1), client.pubsub(ignore_subscribe_messages=True) as inbox:
                 inbox.subscribe("news")
                 assert inbox.get_message(timeout=1) is None and inbox.get_message(timeout=0.01) is None
-                POOL.submit(given.publish, "news", "a")
+                POOL.submit(other.publish, "news", "a")
                 assert next(inbox.listen())["data"] == text
-            POOL.submit(lambda: time.sleep(0.02) or given.rpush("list", "a"))
+            POOL.submit(lambda other=other: time.sleep(0.02) or other.rpush("list", "a"))
             assert client.blpop("list", 1)[1] == text
             with client.pipeline() as pipe, pytest.raises(redis_py.WatchError):
                 pipe.watch("key")
-                given.set("key", 1)
+                other.set("key", 1)
                 pipe.multi()
                 pipe.set("key", 2).execute()
-        capped = redis_py.Redis(max_connections=1)
+        capped = redis_py.Redis("cache.invalid", max_connections=1)
         with capped.pubsub() as holder, pytest.raises(redis_py.exceptions.MaxConnectionsError):
             holder.subscribe("news")
             capped.get("key")

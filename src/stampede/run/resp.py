@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..trace import command_name
+
 Fields = list[bytes]  # a command: its name, then its arguments
 
 # These set up a connection, and one may carry a password, so no trace has them.
 HANDSHAKE = frozenset({b"HELLO", b"AUTH", b"CLIENT", b"SELECT"})
+_HAVE_SUBCOMMANDS = {"CLUSTER", "CONFIG", "FUNCTION", "MEMORY", "PUBSUB", "SCRIPT", "SENTINEL", "XGROUP", "XINFO"}
 
 NOT_RESP = "A Redis client sent something that is not a Redis command, which cannot be played."
 _ONE_SERVER = "Give the code a plain `Redis` client in its place, whatever its address."
@@ -49,6 +52,17 @@ def _command_at(data: bytes, start: int) -> tuple[Fields, int] | None:
 
 
 _ARRAY, _BULK = b"*$"
+
+
+def name_and_key(fields: Fields) -> tuple[str, Any]:
+    """As a trace has them. The key is the first argument, and is text unless it is not UTF-8."""
+    name, arguments = command_name(fields), fields[1:]
+    if name in _HAVE_SUBCOMMANDS and arguments:
+        name += " " + arguments.pop(0).decode(errors="replace").upper()
+    try:
+        return name, arguments[0].decode() if arguments else None
+    except UnicodeDecodeError:
+        return name, arguments[0]
 
 
 def refusal(fields: Sequence[bytes]) -> str | None:

@@ -5,27 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from ...run import resp
-from ...run.resp import Fields
-from ...trace import command_name
 from ...trace.replies import Transaction
 
 Replied = Callable[[object], None]  # is given a command's reply
 Note = TypeVar("Note")
 
-_HAVE_SUBCOMMANDS = {"CLUSTER", "CONFIG", "FUNCTION", "MEMORY", "PUBSUB", "SCRIPT", "SENTINEL", "XGROUP", "XINFO"}
 _SUBSCRIBING = {"SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE", "UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE"}
 _MESSAGES = {"MESSAGE", "PMESSAGE", "SMESSAGE"}
-
-
-def name_and_key(fields: Fields) -> tuple[str, Any]:
-    """As a trace has them. The key is the first argument, and is text unless it is not UTF-8."""
-    name, arguments = command_name(fields), fields[1:]
-    if name in _HAVE_SUBCOMMANDS and arguments:
-        name += " " + arguments.pop(0).decode(errors="replace").upper()
-    try:
-        return name, arguments[0].decode() if arguments else None
-    except UnicodeDecodeError:
-        return name, arguments[0]
 
 
 class Conversation(Generic[Note]):

@@ -24,7 +24,7 @@ from ...run.resp import Fields
 from ...scenario.faults import Fault, RedisHangs, RedisRefuses, SlowLink
 from ..processes.scope import HOST
 from .cache import GIVEN
-from .conversation import Conversation, Replied, name_and_key
+from .conversation import Conversation, Replied
 from .delay_line import DelayLine
 from .directory import Directory
 
@@ -267,7 +267,7 @@ class _Connection(asyncio.Protocol):
         directory = self._proxy.directory
         if (reason := resp.refusal(fields)) and not directory.is_given(self._address):
             raise Unplayable(reason)
-        name, key = name_and_key(fields)
+        name, key = resp.name_and_key(fields)
         error = directory.cache.screen(self._server, self._database, name, fields)
         replied = self._proxy.report(self._process, name, key, self._request)
         if error:  # Redis rejects this too, so a transaction that it is part of does not run

@@ -21,7 +21,7 @@ from ...service import network
 from ...service.client import pool_options
 from ..processes.scope import HOST
 from .cache import ANY_COMMAND, GIVEN, WARM_CONNECTIONS, address_of
-from .conversation import Conversation, Replied, name_and_key
+from .conversation import Conversation, Replied
 from .proxy import OK, REQUEST_TAG, Access
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -51,7 +51,7 @@ class _ToServer:
 
     def sending(self, data: bytes) -> bytes:
         for fields in self._reader.feed(data):
-            name, key = name_and_key(fields)
+            name, key = resp.name_and_key(fields)
             handshake = fields[0].upper() in resp.HANDSHAKE
             self._conversation.expect(name, None if handshake else self._sockets.report(name, key))
         return data

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...run import resp
 from ...run.resp import Fields
-from ...trace import Command, command_name
+from ...trace import Command
 from ...trace.replies import QUEUED, Transaction, read_reply
 from .link import Link
 from .replies import encode_reply
@@ -62,9 +62,7 @@ class Wire:
         if fields[0].upper() in resp.HANDSHAKE:
             self._link.stateful |= self._given
             return None
-        return self._link.record(
-            command_name(fields), fields[1] if fields[1:] else None, fields, self._session.database
-        )
+        return self._link.record(*resp.name_and_key(fields), fields, self._session.database)
 
     def close(self) -> None:
         """What was sent before still runs."""
