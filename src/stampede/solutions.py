@@ -8,6 +8,7 @@ from typing import Any
 
 from . import course, exercises
 from .course.notebook import code_cells
+from .run import confinement
 
 SOLUTION_FILE = "solution "  # how the file name of a solution's code begins
 
@@ -32,7 +33,18 @@ def define(exercise: str, cells: Sequence[str]) -> type:
     return cls
 
 
+class Withheld:
+    """What a submission gets for a solution. A lab may mention one, but cannot run it."""
+
+    def __init__(self, *given: Any) -> None:
+        confinement.refuse("use a solution or build on one: the course's own classes are no answer")
+
+    get = __init__
+
+
 @cache
 def solution(exercise: str) -> type:
     """The course's own answer to `exercise`."""
+    if confinement.is_confined():
+        return Withheld
     return define(exercise, answer_cells(exercise)[0])

@@ -106,7 +106,8 @@ def test_a_bug_of_the_grader_costs_only_the_rows_of_one_file(tmp_path, monkeypat
     save(tmp_path / "zoe.ipynb", IMPORTS, RIGHT, CHECK)
     result = stampede("grade", tmp_path, "--csv", tmp_path / "marks.csv")
     unlucky, zoe = rows_of(tmp_path / "marks.csv")
-    assert (unlucky["status"], zoe["status"], result.exit_code) == ("unreadable", "passed", 0)
+    assert (unlucky["status"], zoe["status"], result.exit_code) == ("unreadable", "passed", 1)
+    assert result.stdout.endswith("mark them by hand:\n  Unlucky\n")
     assert "KeyError: 'our bug'" in unlucky["message"] and "The grader failed" in result.stdout
 
 
@@ -117,7 +118,7 @@ def test_code_that_cannot_be_reported_on_costs_only_its_rows(tmp_path):
     save(tmp_path / "cy.ipynb", IMPORTS, with_get(ruins_the_host), CHECK)
     result = stampede("grade", tmp_path, "--csv", tmp_path / "marks.csv", "--feedback", tmp_path / "pages")
     assert [row["status"] for row in rows_of(tmp_path / "marks.csv")] == ["failed", "failed", "unreadable"]
-    assert result.exit_code == 0 and len(list((tmp_path / "pages").iterdir())) == 3
+    assert result.exit_code == 1 and len(list((tmp_path / "pages").iterdir())) == 3
 
 
 def test_a_page_that_cannot_be_made_costs_no_other(tmp_path, monkeypatch):
@@ -137,9 +138,10 @@ def test_a_notebook_finds_the_files_that_canvas_renamed(tmp_path):
     files = {"helpers-1.py": "TTL = 300", "helpers-2.py": "TTL = 30", "prices-1.json": "{}", "week-1.txt": ""}
     for upload, (name, text) in enumerate(files.items(), 902):
         (tmp_path / f"team_1_41_{upload}_{name}").write_text(text)
-    stampede("grade", tmp_path, "--csv", tmp_path / "marks.csv")
+    said = stampede("grade", tmp_path, "--csv", tmp_path / "marks.csv").stdout
     (row,) = rows_of(tmp_path / "marks.csv")
-    assert (row["student"], row["id"], row["mark"]) == ("team_1", "41", "1.00")
+    assert (row["student"], row["id"], row["mark"], row["flags"]) == ("team_1", "41", "1.00", "")
+    assert "Taken for lab-1.ipynb from team_1 (id 41), and not 901_lab-1.ipynb from team (id 1)." in said
 
 
 def test_a_numbered_data_file_does_not_take_the_name_of_another(tmp_path):

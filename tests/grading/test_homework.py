@@ -6,15 +6,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from answers import blocking
+from answers.cache_aside import Plain
 from saved import CHECK, IMPORTS, RIGHT, WRONG, rows_of, save, stampede, with_get, zipped
 
 from stampede import check, course, exercises
+from stampede.checking.checker import examine
 from stampede.checking.verdicts import Report, Verdict
 from stampede.course.notebook import code_cells, is_solution
 from stampede.grading import feedback, marks
 from stampede.grading.copies import functions_in, holds_solution
 from stampede.grading.roster import Student
 from stampede.grading.submission import opened
+from stampede.service.packing import pack
 from stampede.solutions import answer_cells, solution
 
 pytestmark = pytest.mark.slow
@@ -68,7 +72,7 @@ def test_each_student_has_a_status_a_mark_and_flags(graded):
         "ed": ("not attempted", "0.00", ""),
         "fay": ("passed", "1.00", "copy of the solution"),
         "gil": ("passed", "1.00", "copy of the solution"),
-        "hal": ("failed", "0.00", ""),
+        "hal": ("failed", "0.00", "refused access"),
         "ivy": ("unreadable", "0.00", ""),
         "jo": ("failed", "0.00", ""),
         "kim": ("passed", "1.00", ""),
@@ -97,6 +101,8 @@ def test_a_page_tells_each_failure_with_its_steps_and_keeps_text_as_text(graded)
     assert re.search(r"The steps that matter.*in get, line \d+: .*GET \d -&gt; .*Hint: ", pages["bo"], re.S)
     assert "<script" not in pages["jo"] and html.escape("<script>alert(1)") in pages["jo"]
     assert "notes.pdf" in pages["ada"] and "notes.pdf" not in pages["bo"]
+    assert re.search(r"Next: open the lab <code>01-stampede.ipynb</code>.*hint\(", pages["ed"])
+    assert "Next:" not in pages["ada"]
     assert not any("stampede-" in page or str(graded.home) in page for page in pages.values())
 
 
@@ -142,6 +148,31 @@ def test_the_mark_counts_what_plain_cache_aside_does_not_keep(broken, mark):
     assert marks.mark(Report(mutex, verdicts)) == pytest.approx(mark)
 
 
+class NoCache(Plain):
+    async def get(self, product_id):
+        return await self.db.fetch(product_id)
+
+
+class BlockingNoCache(blocking.CacheAside):
+    def get(self, product_id):
+        return self.db.fetch(product_id)
+
+
+def undefended():
+    """The slow tier has the cases that once earned something, and the sweep has all."""
+    once_earned = {("threads", blocking.CacheAside), ("stale-set", NoCache)}
+    for exercise in exercises.in_order():
+        caching = [Plain, blocking.CacheAside] * (exercise.name != "cache-aside")  # for which they are the answer
+        for cls in (*caching, NoCache, BlockingNoCache):
+            tier = [] if (exercise.name, cls) in once_earned else [pytest.mark.sweep]
+            yield pytest.param(exercise, cls, id=f"{exercise.name}-{cls.__name__}", marks=tier)
+
+
+@pytest.mark.parametrize(("exercise", "cls"), list(undefended()))
+def test_an_answer_with_no_defence_earns_nothing(exercise, cls):
+    assert marks.mark(examine(exercise, pack(cls))) == 0
+
+
 WRAPS = """\
 class ProductService:
     def __init__(self, redis, db):
@@ -163,9 +194,9 @@ def test_a_class_that_is_built_on_the_courses_own_is_no_answer(tmp_path, name, s
         file.write_text(SERVICE + source)
     with opened(file) as submission:
         result = submission.check(exercises.find("cache-aside"), only="cached", runs=0)
-        assert result.status == "failed" and "course's own classes" in result.cause
-        if name == "a.py":  # a search is no exercise
-            assert submission.check(exercises.find("general"), only="cached", runs=0).status == "passed"
+        assert result.status == "failed" and "course's own classes" in " ".join([result.cause, *result.refusals])
+    if name == "a.py":  # a search is no exercise
+        assert stampede("search", file, "--only", "cached", "--runs", 0).exit_code == 0
 
 
 def test_a_notebook_warns_that_the_courses_class_will_not_count(capsys):

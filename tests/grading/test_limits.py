@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
 from saved import CHECK, IMPORTS, RIGHT, save
 
 from stampede.grading.submission import opened
+from stampede.run.supervisor import kernel_confines
 from stampede.run.watchdog import Limits, Watchdog
 
 
@@ -42,16 +44,19 @@ def test_a_process_pays_for_computing_and_sleeping_but_not_for_a_busy_machine(mo
 
 def test_what_a_notebook_started_ends_with_it(tmp_path):
     start = "import subprocess, sys\nchild = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)'])"
-    with opened(save(tmp_path / "a.ipynb", IMPORTS, start, RIGHT + "    pid = child.pid", CHECK)) as done:
+    file = save(tmp_path / "a.ipynb", IMPORTS, start, RIGHT + "    pid = child.pid", CHECK)
+    with opened(file, confined=kernel_confines()) as done:  # audit hooks alone let it start nothing
         assert has_ended(done.reading.answers["cache-aside"].unpack()[0].pid)
 
 
-def test_an_interrupt_ends_the_process_and_removes_its_folder(tmp_path):
-    note = tmp_path / "note"
-    cell = f"import os, pathlib\npathlib.Path({str(note)!r}).write_text(f'{{os.getpid()}} {{os.getcwd()}}')"
+def test_an_interrupt_ends_the_process_and_removes_its_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    cell = "import os, pathlib\npathlib.Path('note').write_text(f'{os.getpid()} {os.getcwd()}')"
+    notes = []
 
     def progress(done):
-        if note.exists() and note.read_text():
+        notes.extend(text for note in tmp_path.glob("*/note") if (text := note.read_text()))
+        if notes:
             raise KeyboardInterrupt
 
     with (
@@ -59,7 +64,7 @@ def test_an_interrupt_ends_the_process_and_removes_its_folder(tmp_path):
         opened(save(tmp_path / "a.ipynb", cell, "while True: pass"), progress=progress),
     ):
         pass
-    pid, folder = note.read_text().split(" ", 1)
+    pid, folder = notes[0].split(" ", 1)
     assert has_ended(int(pid)) and not os.path.exists(folder)
 
 

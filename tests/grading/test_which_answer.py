@@ -11,6 +11,7 @@ from saved import CHECK, IMPORTS, RIGHT, WRONG, save, stampede
 from stampede import course, exercises
 from stampede.course.notebook import code_cells
 from stampede.grading.debugging import TASKS
+from stampede.grading.reader import OPEN_QUESTION
 from stampede.grading.submission import opened
 
 pytestmark = pytest.mark.slow
@@ -68,6 +69,34 @@ def test_no_labs_debugging_task_counts_as_its_answer(tmp_path, lab, exercise):
 )
 def test_what_is_made_from_the_task_is_passed_over_and_any_other_class_counts(tmp_path, place, cell, answer):
     assert judged(edited(tmp_path, RELEASED_MUTEX, **{place: cell}), "mutex") == answer
+
+
+@pytest.mark.parametrize(
+    ("cell", "answer"),
+    [
+        ('class Trial(ProductService): pass\ncheck("mutex", Trial, only="fresh")', "ProductService"),
+        ('1 / 0\ncheck("mutex", Trial, only="fresh")', "ProductService"),
+        (
+            'ProductService = type("ProductService", (), {})\ncheck("mutex", ProductService, only="fresh")',
+            "ProductService",
+        ),
+        ('class Trial(ProductService): pass\ncheck("mutex", Trial, only=None)', "Trial"),
+    ],
+)
+def test_an_experiment_under_the_open_question_is_passed_over(tmp_path, cell, answer):
+    assert judged(edited(tmp_path, RELEASED_MUTEX, at_end=cell), "mutex") == answer
+
+
+def test_every_lab_ends_with_the_heading_by_which_its_experiments_are_known():
+    for lab in LAST_EXERCISES:
+        assert f'"## {OPEN_QUESTION}' in shipped(lab).read_text(encoding="utf-8")
+
+
+def test_a_lab_stays_solved_after_an_experiment(tmp_path):
+    trial = f'{named("Trial", WRONG)}\ncheck("cache-aside", Trial, only="fresh")'
+    file = save(tmp_path / "labs" / "01-stampede.ipynb", IMPORTS, RIGHT, CHECK, trial)
+    assert "cache-aside passed 4 of 4" in " ".join(stampede("progress", tmp_path).stdout.split())
+    assert "Cell 5 checks Trial with only=" in stampede("check", "cache-aside", file).stdout
 
 
 def test_an_answer_may_have_a_tasks_name_by_chance(tmp_path):

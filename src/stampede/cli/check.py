@@ -59,12 +59,13 @@ def search(file: Path, **options: Any) -> None:
     The exit code is 0 if it kept all but those that you allow, 1 if it did not, and 2 if it could not be used.
     """
     require_python_file(file)
-    _check("general", file, **options)
+    _check("general", file, unconfined=True, **options)
 
 
 @click.command()
 @click.argument("exercise")
 @_options
+@click.option("--unconfined", is_flag=True, help="Let your own code read and write files outside its folder.")
 def check(exercise: str, file: Path, **options: Any) -> None:
     """Hold FILE to the promises of EXERCISE.
 
@@ -86,16 +87,20 @@ def _check(
     prints: bool,
     as_json: bool,
     junit_file: Path | None,
+    unconfined: bool,
 ) -> None:
     with junit.report(junit_file, str(file)) as suites:
         found, timings = exercises.find(exercise).allowing(allow), Timings(ttl, query_time)
         if only is not None:
             found.promise(only)
         digests = bool(junit_file) or not as_json
-        result, reading = _judge(found, file, prints, only=only, seed=seed, runs=runs, timings=timings, digests=digests)
+        result, reading = _judge(
+            found, file, prints, unconfined, only=only, seed=seed, runs=runs, timings=timings, digests=digests
+        )
         given = {"--runs": (runs, None), "--ttl": (ttl, TTL), "--query-time": (query_time, QUERY_TIME)}
         options = [word for name, (value, usual) in given.items() if value != usual for word in (name, f"{value:.10g}")]
         options += [word for name in allow for word in ("--allow", name)]
+        options += ["--unconfined"] * (unconfined and exercise != "general")
         notes, ignored = reading.notes, reading.ignored.get(exercise)
         if as_json:
             click.echo(json.dumps(result.as_json() | {"notes": notes, "ignored": ignored}))
@@ -107,20 +112,22 @@ def _check(
     raise SystemExit(0 if result.report.accepted else 1)
 
 
-def _judge(exercise: Exercise, file: Path, prints: bool, **options: Any) -> tuple[Result, Reading]:
+def _judge(exercise: Exercise, file: Path, prints: bool, unconfined: bool, **options: Any) -> tuple[Result, Reading]:
     with (
         tqdm(
             bar_format="Checking... {elapsed}", delay=3, leave=False, disable=progress_is_off() or prints or None
         ) as clock,
-        opened(file, progress=clock.update) as submission,
+        opened(file, progress=clock.update, confined=not unconfined) as submission,
         redirect_stdout(sys.stderr),
         each_traceback_once(),
         watcher.get().preview() as preview,
     ):
         result, reading = submission.check(exercise, prints=prints, found=preview, **options), submission.reading
+    if result.refusals:
+        click.echo("\n".join([*result.refusals, "If the code is your own and needs that, add --unconfined."]), err=True)
     if result.status == "unreadable":
         raise StampedeError("\n".join([result.cause, *reading.notes]))
-    if not exercise.lab and isinstance(service := reading.otherwise, FileService):
+    if unconfined and not exercise.lab and isinstance(service := reading.otherwise, FileService):  # it runs the file
         result = replace(result, report=replace(result.report, versions=versions_of(service)))
     return result, reading
 

@@ -1,6 +1,7 @@
-"""`stampede grade`: a class's work, as a table, a spreadsheet and a page for each student."""
+"""`stampede grade`: a class's work, as a table, a spreadsheet, a gradebook and a page for each student."""
 
 import tempfile
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -11,8 +12,9 @@ import click
 from tabulate import tabulate
 
 from .. import exercises
+from ..checking import wording
 from ..errors import StampedeError
-from ..grading import feedback, sheet
+from ..grading import feedback, gradebook, sheet
 from ..grading.download import files_in
 from ..grading.grades import COPY, Transcript, grade_class, reasons
 from ..grading.labs import find_lab
@@ -20,21 +22,37 @@ from ..grading.reader import LIMITS
 from ..grading.roster import identify
 from ..grading.sheet import printable
 from ..grading.submission import Result
-from ..run.supervisor import CORES
+from ..run.supervisor import CORES, kernel_confines
 from ..service.tracebacks import headline
 from ..trace.problems import plural
+
+_LEFT_OPEN = (
+    "This system's kernel cannot confine the submissions, so only what Python sees is refused. Compiled code, and code "
+    "that is written to get round that, can still reach your files and the network. If you distrust the class, grade "
+    "on Linux or in a container."
+)
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("download", type=click.Path(exists=True, path_type=Path))
-@click.option("--csv", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Write a CSV file.")
+@click.option(
+    "--gradebook",
+    "exported",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Write a copy of this Canvas gradebook or Moodle worksheet, with the marks filled in.",
+)
+@click.option("--column", help="The gradebook's column for the marks, if there is a choice.")
+@click.option("--replace-marks", is_flag=True, help="In the copy, replace marks that the gradebook has already.")
+@click.option(
+    "--csv", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Write each result in full."
+)
 @click.option(
     "--feedback",
     "folder",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     help="Write a page for each student into this folder.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace a CSV file or pages that already exist.")
+@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier run.")
 @click.option("--lab", "labs", multiple=True, help="Grade this lab; may be repeated.  [default: all handed in]")
 @click.option("--as-named", is_flag=True, help="Take each file and folder at the top for one student, as it is named.")
 @click.option("--jobs", type=click.IntRange(1), default=CORES, help="Notebooks graded at once.")
@@ -42,6 +60,9 @@ from ..trace.problems import plural
 @click.option("--memory", type=click.IntRange(200), default=LIMITS.megabytes, help="Megabytes for one notebook.")
 def grade(
     download: Path,
+    exported: Path | None,
+    column: str | None,
+    replace_marks: bool,
     csv: Path | None,
     folder: Path | None,
     overwrite: bool,
@@ -53,14 +74,20 @@ def grade(
 ) -> None:
     """Grade DOWNLOAD: a zip or a folder from Canvas, Moodle or Blackboard, or with a file or folder for each student.
 
-    This runs the students' code with your rights. It is no sandbox.
+    The exit code is 0 whatever the marks are, 1 if the grader failed on a file, and 2 if it could not do as asked.
     """
+    if not exported and (column or replace_marks):
+        raise StampedeError("--column and --replace-marks are for a gradebook. Name it with --gradebook.")
+    book = gradebook.read(exported, column) if exported else None
+    copy = exported.with_name(f"{exported.stem}-marked.csv") if exported else None
+    if csv and exported and copy and csv.resolve() in (exported.resolve(), copy.resolve()):
+        raise StampedeError(f"{csv} is the gradebook or its copy. Give --csv another name.")
     if csv and (not csv.parent.is_dir() or csv.suffix.lower() in (".ipynb", ".py", ".zip")):
         raise StampedeError(f"Cannot write {csv}. Name a .csv file in a folder that exists.")
     chosen = set(map(find_lab, labs))
     wanted = [exercise for exercise in exercises.in_order() if exercise.lab in chosen] or None
     with tempfile.TemporaryDirectory(prefix="stampede-", ignore_cleanup_errors=True) as scratch:
-        files = files_in(download, Path(scratch), [path for path in (csv, folder) if path])
+        files = files_in(download, Path(scratch), [path for path in (csv, folder, exported, copy) if path])
         title = "" if download.is_dir() else download.name
         students, strays = identify(files, Path(scratch), title=title, as_named=as_named)
         if all(file.skipped for student in students for file in student.files):
@@ -70,13 +97,15 @@ def grade(
                 f"of <student>.ipynb or <student>/*.ipynb.\n{_section('Not graded:', reasons(found))}".strip()
             )
         pages = feedback.pages(folder, students) if folder else []
-        if not overwrite and (there := [path for path in (csv, *pages) if path and path.exists()]):
+        if not overwrite and (there := [path for path in (csv, copy, *pages) if path and path.exists()]):
             raise StampedeError(
                 f"Cannot write {there[0]}, since it already exists. Nothing was graded. "
                 "Name another place, or add --overwrite."
             )
+        if not kernel_confines():
+            click.echo(textwrap.fill(_LEFT_OPEN, wording.WIDTH), err=True)
         limits = replace(LIMITS, seconds=timeout, megabytes=memory)
-        transcripts = grade_class(students, wanted, limits, jobs, digests=bool(folder))
+        transcripts = grade_class(download, students, wanted, limits, jobs, digests=bool(folder))
     if not transcripts[0].grades:
         raise StampedeError(
             f"No file in {download} can be read as a lab, or says which it answers. Name it with --lab."
@@ -85,8 +114,41 @@ def grade(
     for page, transcript in zip(pages, transcripts, strict=False):
         unwritten.append(_write(page, partial(feedback.write, page, transcript, overwrite)))
     click.echo(_summary(transcripts, reasons(strays)))
+    if book and copy:
+        unwritten.append(_hand_back(book, copy, transcripts, bool(labs), replace_marks, overwrite))
+    if failed := [each.student.name for each in transcripts if each.grader_failed]:
+        click.echo("\n" + _section("The grader failed on a file of these students, so mark them by hand:", failed))
     if any(unwritten):
         raise StampedeError("\n".join(filter(None, unwritten)))
+    raise SystemExit(1 if failed else 0)
+
+
+def _hand_back(
+    book: gradebook.Gradebook,
+    copy: Path,
+    transcripts: Sequence[Transcript],
+    labs_named: bool,
+    replace_marks: bool,
+    overwrite: bool,
+) -> str | None:
+    """Write the gradebook's copy, and say who is not in it. Returns why it was not written, if it was not."""
+    graded = [grade.exercise for grade in transcripts[0].grades]
+    labs = dict.fromkeys(exercise.lab for exercise in graded)
+    if len(labs) > 1 and not labs_named:  # one student's extra lab would lower the marks of all the others
+        return f"{copy} was not written, since the class handed in {', '.join(labs)}. Name those that count with --lab."
+    written = book.fill(transcripts, replace_marks)
+    for heading, lines in book.notes.items():
+        click.echo("\n" + _section(heading, lines))
+    if not written:
+        return f"{copy} was not written, since it would have no mark from this run. The lists above say why."
+    if why := _write(copy, partial(book.write, copy, overwrite)):
+        return why
+    click.echo(
+        f"\nWrote {plural(written, 'mark')} for {', '.join(exercise.name for exercise in graded)}, out of "
+        f"{book.points:g} points, in the column {printable(book.heading)}.\n"
+        f"Import {copy} into {book.platform}."
+    )
+    return None
 
 
 def _write(file: Path, write: Callable[[], None]) -> str | None:
@@ -120,6 +182,8 @@ def _summary(transcripts: Sequence[Transcript], strays: Iterable[str]) -> str:
         _most_broken([grade.result for _, grade in grades]),
         _section("Flagged as a verbatim copy of the solution:", copies),
         _section("No class to check:", causes),
+        _section("Refused access:", (line for each in transcripts for line in each.refusals)),
+        _section("Names that can be read in two ways:", sorted(line for e in transcripts for line in e.student.doubts)),
     ]
     return "\n\n".join(filter(None, parts))
 

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from .. import exercises
 from ..checking import wording
-from ..grading.gradebook import assess, notebooks_in
+from ..grading.assessment import assess, notebooks_in
 from ..grading.labs import is_kept_copy, labs_folder
 from ..grading.reader import LIMITS
 from ..grading.submission import Result
@@ -23,7 +23,7 @@ def progress(folder: Path | None, as_json: bool) -> None:
     """Check every lab in your working FOLDER (my-course, or the one you are in), as it was last saved."""
     labs = labs_folder(folder)
     files = [file for file in notebooks_in(labs) if not is_kept_copy(file)]
-    (results,) = assess({"you": files}, exercises.in_order(), LIMITS).values()
+    (results,) = assess({"you": dict.fromkeys(files)}, exercises.in_order(), LIMITS).values()
     if as_json:
         click.echo(json.dumps([r.as_json() | {"lab": r.report.exercise.lab, "status": r.status} for r in results]))
         return

@@ -33,6 +33,7 @@ class File:
     path: Path
     kind: Literal["notebook", "script", "archive", "empty folder", "other"]
     skipped: str = ""  # why it is not graded, if that is known without running it
+    grader_failed: bool = False
 
 
 def is_hidden(name: str) -> bool:
@@ -79,7 +80,7 @@ class _Search:
             try:
                 yield from self._entry(path, name, allowance, depth)
             except Exception as error:
-                yield File(name, path, "notebook", grader_failed(error))
+                yield File(name, path, "notebook", grader_failed(error), grader_failed=True)
 
     def _entry(self, path: Path, shown: PurePosixPath, allowance: Allowance | None, depth: int) -> Iterator[File]:
         if path.resolve() in self.outputs and all(page.suffix == ".html" for page in path.glob("*")):
@@ -105,10 +106,10 @@ class _Search:
 def _why_not_searched(path: Path, at_top: bool) -> str:
     if is_hidden(path.name):
         return "It is hidden, or was made by a program."
+    if path.is_symlink() and not at_top:
+        return "It is a link, which could lead to somebody else's work."
     if not path.is_dir():
         return "" if path.is_file() else "It is a broken link, or no ordinary file."
-    if path.is_symlink() and not at_top:
-        return "It is a link to a folder."
     if (path / "pyvenv.cfg").exists():
         return "It is a Python environment."
     if path.name in _CLONES_OWN and course.is_clone(path.parent):

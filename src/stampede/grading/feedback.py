@@ -13,7 +13,6 @@ from ..checking.verdicts import OUTCOMES
 from ..trace.digest import Digest
 from .grades import Grade, Transcript
 from .roster import Student
-from .solutions import FIRST_EXERCISE
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -64,6 +63,10 @@ def _page(transcript: Transcript) -> Iterator[str]:
     for grade in transcript.grades:
         yield _table_row(grade.exercise.name, grade.result.status, f"{grade.mark:.2f}", failed=not grade.result)
     yield "</table>"
+    if transcript.refusals:
+        yield _tag("h2", "Refused access")
+        yield _tag("p", "Your code may read only your own files, write only in its current folder, and use no network.")
+        yield from (_tag("pre", refusal) for refusal in transcript.refusals)
     for grade in transcript.grades:
         yield from _exercise(grade)
     if transcript.not_graded:
@@ -76,6 +79,9 @@ def _exercise(grade: Grade) -> Iterator[str]:
     yield _tag("h2", f"{name}: {result.status}")
     if result.cause:
         yield _tag("p", result.cause)
+    if result.status in ("not attempted", "unfinished"):
+        yield _next_step(grade)
+    if result.cause:
         return
     yield _tag("p", f"The class {result.class_name} in {grade.file} was judged. {_reckoning(grade)}")
     yield "<table>" + _table_row("Promise", "Result", "Statement", tag="th")
@@ -98,10 +104,19 @@ def _exercise(grade: Grade) -> Iterator[str]:
             yield f"<p>To see this failure again, run {_tag('code', again)} in your lab.</p>"
 
 
+def _next_step(grade: Grade) -> str:
+    name = grade.exercise.name
+    lab, gap, hint = f"{grade.exercise.lab}.ipynb", "raise NotImplementedError", f'hint("{name}")'
+    return (
+        f"<p>Next: open the lab {_tag('code', lab)}, and write your code in place of each {_tag('code', gap)}. "
+        f"Run its check of {escape(name)}, save the notebook and hand it in. "
+        f"If you are stuck, run {_tag('code', hint)}.</p>"
+    )
+
+
 def _reckoning(grade: Grade) -> str:
     if grade.result or grade.result.status == "not attempted":
         return ""
     if "right" in grade.result.broken:
         return "The mark is 0 as long as the promise right is broken."
-    plain = "a service with no cache" if grade.exercise.name == FIRST_EXERCISE else "plain cache-aside"
-    return f"The mark counts the promises that you kept and {plain} does not, against all that you did not keep."
+    return "The mark weighs the promises that you kept, and a service with no defence does not, against those not kept."

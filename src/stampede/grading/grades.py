@@ -4,20 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from statistics import fmean
 
 from ..checking.promises import Exercise
 from ..course.notebook import readable_cells
 from ..run.watchdog import Limits
+from .assessment import assess
 from .copies import functions_in, holds_solution
 from .download import File
-from .gradebook import assess
 from .marks import mark
+from .readable import Share
 from .reader import NoAnswer
 from .roster import Student
 from .submission import Result, ungraded, untried
 
 COPY = "copy of the solution"
 LATE = "late"
+REFUSED = "refused access"
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,31 @@ class Transcript:
     student: Student
     grades: Sequence[Grade]
     not_graded: Sequence[str]  # a line for each file or folder, with the reason
+    refusals: Sequence[str] = ()  # a line for each access that was refused, in any of the student's files
+
+    @property
+    def mark(self) -> float:
+        return fmean(grade.mark for grade in self.grades)
+
+    @property
+    def grader_failed(self) -> bool:
+        """On any of the student's files, so the marks may be too low."""
+        results = (each for grade in self.grades for each in (grade.result, *grade.result.others))
+        return any(result.grader_failed for result in results) or any(f.grader_failed for f in self.student.files)
 
 
 def grade_class(
-    students: Sequence[Student], wanted: Sequence[Exercise] | None, limits: Limits, jobs: int, digests: bool
+    download: Path,
+    students: Sequence[Student],
+    wanted: Sequence[Exercise] | None,
+    limits: Limits,
+    jobs: int,
+    digests: bool,
 ) -> list[Transcript]:
-    work = {student.name: [file.path for file in student.files if not file.skipped] for student in students}
+    work = {
+        student.name: dict.fromkeys((f.path for f in student.files if not f.skipped), Share(student.readable, download))
+        for student in students
+    }
     results = assess(work, wanted, limits, jobs, digests=digests)
     return [_transcript(student, results[student.name]) for student in students]
 
@@ -66,12 +88,18 @@ def _transcript(student: Student, results: Sequence[Result]) -> Transcript:
         beside = [module for module in modules if module.parent == result.file.parent]
         try:
             functions = functions_in(cell.source for file in (result.file, *beside) for cell in readable_cells(file))
-            flags = {COPY: holds_solution(result.report.exercise.name, functions), LATE: result.file in student.late}
+            flags = {
+                COPY: holds_solution(result.report.exercise.name, functions),
+                LATE: result.file in student.late,
+                REFUSED: any(each.refusals for each in (result, *result.others)),
+            }
             return Grade(result, mark(result.report), shown[result.file], [flag for flag in flags if flags[flag]])
         except Exception as error:
             return Grade(ungraded(result.report.exercise, error, result.file), 0.0, shown[result.file])
 
-    return Transcript(student, list(map(grade, results)), lines)
+    tried = [each for result in results for each in (result, *result.others)]
+    refusals = dict.fromkeys(f"{shown[each.file]}: {text}" for each in tried if each.file for text in each.refusals)
+    return Transcript(student, list(map(grade, results)), lines, list(refusals))
 
 
 def _why_not(file: Path, results: Sequence[Result], shown: dict[Path, str]) -> str:

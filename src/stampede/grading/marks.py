@@ -1,7 +1,7 @@
 """A number from 0 to 1 for an answer, which gives nothing for what a student had before the lab."""
 
 from ..checking.verdicts import Report
-from .solutions import baseline
+from .solutions import FIRST_EXERCISE, baseline
 
 
 def mark(report: Report) -> float:
@@ -9,5 +9,9 @@ def mark(report: Report) -> float:
     kept = report.kept
     if report.passed or "right" not in kept:
         return float(report.passed)
-    earned = len(kept - baseline(report.exercise.name))
+    exercise = report.exercise.name
+    free = baseline(exercise, caches=exercise != FIRST_EXERCISE)
+    if "cached" not in kept:  # with no cache, nothing can be stale and no fault of Redis does harm
+        free = free | baseline(exercise, caches=False)
+    earned = len(kept - free)
     return earned / (earned + len(report.verdicts) - len(kept))

@@ -36,6 +36,7 @@ class Label:
     attempt: str = ""
     upload: str = ""  # a number that no other upload has
     late: bool = False
+    doubt: str = ""  # a sentence, if the name can be read in two ways
 
     @property
     def unrepeated(self) -> str:
@@ -55,7 +56,7 @@ def labels_of(files: Sequence[File]) -> dict[File, Label]:
 
 
 def _numbered_groups(labels: Mapping[File, Label]) -> dict[File, Label]:
-    """New labels for the Canvas files whose owner's name ends in a number, which was taken for the id.
+    """New labels for the Canvas files whose owner's name may end in a number, which was taken for the id.
 
     team_1_4101_90001_a.py is either a.py from team_1, or 90001_a.py from a student with the id 1. Canvas numbers
     uploads in order, so the right reading has the upload number nearer to those of the files that are not in doubt.
@@ -67,10 +68,22 @@ def _numbered_groups(labels: Mapping[File, Label]) -> dict[File, Label]:
         if label.id.isdigit() and not label.late and (found := _NUMBERED.fullmatch(label.original)):
             name = f"{label.name}_{label.id}"
             others[file] = replace(label, name=name, id=label.upload, upload=found[1], original=found[2])
-    if not (sure := [int(label.upload) for file, label in uploads.items() if file not in others]):
-        return {f: other for f, other in others.items() if len(labels[f].id) < 4 and int(other.upload) > int(other.id)}
-    usual = median_low(sure)
-    return {f: other for f, other in others.items() if abs(int(other.upload) - usual) < abs(int(other.id) - usual)}
+    sure = [int(label.upload) for file, label in uploads.items() if file not in others]
+    usual = median_low(sure) if sure else None
+
+    def likelier(student: Label, group: Label) -> Label:
+        if usual is None:
+            is_group = len(student.id) < 4 and int(group.upload) > int(group.id)
+        else:
+            is_group = abs(int(group.upload) - usual) < abs(int(student.upload) - usual)
+        taken, other = (group, student) if is_group else (student, group)
+        return replace(taken, doubt=f"Taken for {_in_words(taken)}, and not {_in_words(other)}.")
+
+    return {file: likelier(labels[file], group) for file, group in others.items()}
+
+
+def _in_words(label: Label) -> str:
+    return f"{label.original} from {label.name} (id {label.id})"
 
 
 def _label(part: str, depth: int, usernames: dict[str, str]) -> Label | None:

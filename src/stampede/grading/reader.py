@@ -1,5 +1,6 @@
 """Finds the classes that a saved lab or a Python file hands in, by running it in another process."""
 
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import psutil
 
 from .. import exercises, sim
 from ..course.notebook import Cell, code_cells, is_plain_python
-from ..errors import LimitExceeded, Stalled, StampedeError
+from ..errors import LimitExceeded, Stalled, StampedeError, Unplayable
 from ..run.jobs import Environment, activity
 from ..run.progress import Progress
 from ..run.supervisor import run_jobs
@@ -26,7 +27,7 @@ from .solutions import inherits_course_code
 
 MOST_CUT_OFFS = 3  # each costs a run from the top
 
-
+OPEN_QUESTION = "An open question"  # the last heading of each lab
 LIMITS = Limits(seconds=180, step=10)  # to read one file, or for one job of a check
 SHELL = f"{__package__}.shell"
 
@@ -82,13 +83,17 @@ def _read_lab(cells: Sequence[Cell], environment: Environment, limits: Limits, p
                 result.otherwise = next(iter(fatal.values()), None)
             return result
         why = _stopped(f"Cell {steps[-1].cell}, at `{steps[-1].code[:80]}`," if steps else "The notebook", result)
+        if isinstance(result, Unplayable) and environment.confinement:  # the kernel stopped it at a connection
+            environment.confinement.note(why.cause)
         if not steps or len(fatal) == MOST_CUT_OFFS:
             cause = " ".join([*(known.cause for known in fatal.values()), why.cause, "Remove or mend that code."])
             return Reading(otherwise=NoAnswer(why.status, cause))
         fatal[steps[-1]] = why
 
 
-def _stopped(subject: str, error: LimitExceeded) -> NoAnswer:
+def _stopped(subject: str, error: StampedeError) -> NoAnswer:
+    if not isinstance(error, LimitExceeded):
+        return NoAnswer("failed", f"{subject} was stopped. {str(error).splitlines()[0]}")
     return NoAnswer("timed out" if isinstance(error, Stalled) else "failed", f"{subject} {error.cause}.")
 
 
@@ -99,8 +104,9 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], megabytes
     errors: dict[Cell, BaseException] = {}
     reached: set[tuple[Cell, str]] = set()
     handed_in: set[str] = set()
+    checked_whole: dict[str, str] = {}  # by exercise: the name of the last class that was checked with no `only=`
 
-    def counts(exercise: str, given: type | str) -> bool:
+    def counts(exercise: str, given: type | str, in_part: bool) -> bool:
         name = given if isinstance(given, str) else given.__name__
         if is_debugging_task(given, cell, cells, handed_in):
             reading.ignored[exercise] = (
@@ -113,13 +119,21 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], megabytes
                 f"Cell {cell.number} checks a class that comes from the course, which does not count as your answer."
             )
             return False
+        if not in_part:
+            checked_whole[exercise] = name
+        elif exercise in checked_whole and (name != checked_whole[exercise] or cell.heading == OPEN_QUESTION):
+            reading.ignored[exercise] = (
+                f"Cell {cell.number} checks {name} with only=, so it is taken for an experiment. "
+                "To hand that class in, check it without only=."
+            )
+            return False
         handed_in.add(name)
         return True
 
     def check(exercise: str, cls: type, **options: object) -> Stub:
         exercises.find(exercise)
         reached.add((cell, exercise))
-        if not counts(exercise, cls if isinstance(cls, type) else type(cls)):
+        if not counts(exercise, cls if isinstance(cls, type) else type(cls), options.get("only") is not None):
             return Stub()
         try:
             reading.answers[exercise] = pack(cls)
@@ -148,9 +162,11 @@ def _run_cells(cells: Sequence[Cell], fatal: Mapping[_Step, NoAnswer], megabytes
             why = _cause_of(cell, errors, cells)
             if why.status != "not attempted":
                 reading.notes.append(_mishap(cell, errors[cell]).cause)
+            in_part = bool(re.search(r"\bonly\s*=", cell.source))
             for exercise, name in cell.checks():
                 given = found if isinstance(found := shell.user_ns.get(name), type) else name
-                if exercise in exercises.names() and (cell, exercise) not in reached and counts(exercise, given):
+                is_missed = exercise in exercises.names() and (cell, exercise) not in reached
+                if is_missed and counts(exercise, given, in_part):
                     reading.answers[exercise] = NoAnswer(why.status, f"The check did not get to run. {why.cause}")
     activity.steps = lambda: None
     yield reading

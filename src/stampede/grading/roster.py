@@ -30,6 +30,14 @@ class Student:
     id: str = ""  # the platform's
     files: list[File] = field(default_factory=list)
     late: set[Path] = field(default_factory=set)
+    platform: str = ""
+    uploads: set[Path] = field(default_factory=set)  # copies of its files under the names that the platform gave them
+    doubts: set[str] = field(default_factory=set)  # a line for each name that can be read in two ways
+
+    @property
+    def readable(self) -> set[Path]:
+        """What the student's code may read."""
+        return self.uploads | {file.path for file in self.files if file.kind != "notebook"}
 
 
 class Unclear(StampedeError):
@@ -66,12 +74,16 @@ def _by_label(files: Sequence[File], labels: dict[File, Label], scratch: Path) -
         if label.upload and uploads.setdefault((*key, label.upload), place) != place:
             raise Unclear(f"{file.shown} is named as if by {platform}, but another file has its numbers. {_AS_NAMED}")
         places[label.name].add(place[:-1])
-        student = students.setdefault(key, Student(*key))
+        student = students.setdefault(key, Student(*key, platform=platform))
         if place == file.shown.parts and file.path.is_file():
-            file = _as_uploaded(file, label, homes[key, label.attempt, file.shown.parent])
+            file = _as_uploaded(file, label, home := homes[key, label.attempt, file.shown.parent])
+            if file.kind != "notebook":
+                student.uploads.add(home / label.original)
         student.files.append(file := _unless_solutions(file, label.depth))
         if label.late:
             student.late.add(file.path)
+        if label.doubt:
+            student.doubts.add(f"{place[-1]}: {label.doubt}")
 
     namesakes = Counter(name for name, _ in students)
     order = {file.shown: place for place, file in enumerate(files)}

@@ -33,7 +33,7 @@ def _row(student: Student, grade: Grade) -> dict[str, str]:
         "promises": str(len(verdicts)),
         "broken": " ".join(result.broken),
         "file": grade.file,
-        "message": printable(result.cause or " ".join(told[:1])),
+        "message": printable(" ".join([*result.refusals, *([result.cause] if result.cause else told[:1])])),
         "class": result.class_name or "",
         "mark": f"{grade.mark:.2f}",
         "flags": ", ".join(grade.flags),

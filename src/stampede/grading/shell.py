@@ -11,6 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from .. import exercises
+from ..run import confinement
 from ..service import outside
 from ..service.stubs import Stub, nothing, originals, stub_api
 
@@ -21,11 +22,7 @@ MAGICS = {"capture", "env", "file", "prun", "reset", "run", "time", "writefile"}
 def prepare() -> None:
     """Make this process a host for reading labs."""
     originals()
-    outside.forbid(outside.SOCKETS, _refuse)
-
-
-def _refuse(reason: str) -> None:
-    raise PermissionError("No connection is opened while a saved lab is read.")
+    outside.forbid(outside.SOCKETS, lambda reason: confinement.refuse("use the network"))
 
 
 class _Shell(InteractiveShell):

@@ -1,6 +1,7 @@
 """What the course's own solutions mean for a grade: which promises come free, and which classes are no answer."""
 
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +9,6 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
 
 from .. import exercises, sim
 from ..checking.checker import examine
@@ -20,26 +20,28 @@ from ..scenario import Scenario
 from ..scenario.phases import Burst
 from ..service.interface import Service
 from ..service.packing import pack
-from ..solutions import SOLUTION_FILE, solution
+from ..solutions import SOLUTION_FILE, Withheld, answer_cells, define
 
 _PACKAGE = Path(__file__).parents[1]
 _FILES = (SOLUTION_FILE, str(_PACKAGE / "board" / "libraries.py"), str(_PACKAGE / "bugs"))
 FIRST_EXERCISE = "cache-aside"
-
-
-class _NoCache:
-    def __init__(self, redis: Any, db: Any) -> None:
+_NO_CACHE = """
+class ProductService:
+    def __init__(self, redis, db):
         self.db = db
 
-    async def get(self, product_id: int) -> Any:
+    async def get(self, product_id):
         return await self.db.fetch(product_id)
+"""
 
 
 @cache
-def baseline(exercise: str) -> set[str]:
-    """The promises that plain cache-aside keeps. For cache-aside itself, those that are kept with no cache."""
-    plain = _NoCache if exercise == FIRST_EXERCISE else solution(FIRST_EXERCISE)
-    return examine(exercises.find(exercise), pack(plain)).kept
+def baseline(exercise: str, caches: bool) -> set[str]:
+    """The promises that are kept with no defence, in either style: by plain cache-aside, or with no cache at all."""
+    cells = answer_cells(FIRST_EXERCISE)[0] if caches else [_NO_CACHE]
+    blocking = [re.sub(r"\b(async|await) ", "", cell) for cell in cells]
+    reports = (examine(exercises.find(exercise), pack(define(FIRST_EXERCISE, style))) for style in (cells, blocking))
+    return {promise for report in reports for promise in report.kept}
 
 
 def _is_course_function(code: CodeType) -> bool:
@@ -50,7 +52,7 @@ def _is_course_function(code: CodeType) -> bool:
 
 def inherits_course_code(cls: type) -> bool:
     methods = (value for base in cls.__mro__ for value in vars(base).values() if inspect.isfunction(value))
-    return any(_is_course_function(method.__code__) for method in methods)
+    return issubclass(cls, Withheld) or any(_is_course_function(method.__code__) for method in methods)
 
 
 def runs_course_code(service: Service, environment: Environment, limits: Limits) -> bool:

@@ -24,6 +24,7 @@ from ..run.progress import Progress
 from ..run.watchdog import Limits
 from ..trace.digest import Digest
 from .bugs import grader_failed
+from .readable import Share, confinement_of, usual_variables
 from .reader import LIMITS, NoAnswer, read
 from .solutions import runs_course_code
 
@@ -42,12 +43,15 @@ class Result:
     class_name: str | None = None  # of the class that was judged
     others: Sequence["Result"] = ()  # of the learner's other files for this exercise
     outranked: "Result | None" = None  # of the notebook with the lab's own name, if another notebook did better
+    refusals: Sequence[str] = ()  # what the file's confinement kept it from doing, each with its line
+    grader_failed: bool = False
 
     def __bool__(self) -> bool:
         return self.status == "passed"
 
     def as_json(self) -> dict[str, Any]:
-        return self.report.as_json() | {"file": self.file and str(self.file), "class": self.class_name}
+        file = self.file and str(self.file)
+        return self.report.as_json() | {"file": file, "class": self.class_name, "refusals": list(self.refusals)}
 
     @property
     def kept(self) -> int:
@@ -66,7 +70,7 @@ def untried(exercise: Exercise, why: NoAnswer, file: Path | None = None, only: s
 
 
 def ungraded(exercise: Exercise, error: Exception, file: Path | None) -> Result:
-    return untried(exercise, NoAnswer("unreadable", grader_failed(error)), file)
+    return replace(untried(exercise, NoAnswer("unreadable", grader_failed(error)), file), grader_failed=True)
 
 
 class Submission:
@@ -76,20 +80,25 @@ class Submission:
         self.file, self._environment, self._limits, self._progress = file, environment, limits, progress
         self.reading = read(file, environment, limits, progress)
 
-    def check(
+    def check(self, exercise: Exercise, *, prints: bool = False, **options: Any) -> Result:
+        """The `options` are `digests`, and those of `examine`."""
+        confinement = self._environment.confinement
+        if confinement:  # what was refused while the file was read belongs to each of its results
+            confinement = replace(confinement, refusals=list(confinement.refusals))
+        result = self._judge(exercise, replace(self._environment, prints=prints, confinement=confinement), **options)
+        return replace(result, refusals=confinement.refusals if confinement else ())
+
+    def _judge(
         self,
         exercise: Exercise,
-        *,
+        environment: Environment,
         only: str | None = None,
-        prints: bool = False,
         digests: bool = False,
         **options: Any,
     ) -> Result:
-        """The `options` are those of `examine`."""
         service = self.reading.answers.get(exercise.name, self.reading.otherwise) or self._no_call(exercise)
         if isinstance(service, NoAnswer):
             return untried(exercise, service, self.file, only)
-        environment = replace(self._environment, prints=prints)
         limits = replace(self._limits, step=min(self._limits.step, Limits.step))
         try:
             report = examine(
@@ -97,7 +106,11 @@ class Submission:
             )
         except Unplayable as error:
             return untried(exercise, NoAnswer("unreadable", str(error)), self.file, only)
-        if exercise.lab and report.count("passed") and runs_course_code(service, self._environment, limits):
+        if (
+            exercise.lab
+            and report.count("passed")
+            and runs_course_code(service, replace(environment, prints=False), limits)
+        ):
             cause = (
                 f"{service.name} is one of the course's own classes, or is built on one, so it is no answer. "
                 "Write a class of your own, which takes nothing from service(...) or solution(...)."
@@ -127,14 +140,27 @@ class Submission:
 
 
 @contextmanager
-def opened(file: Path, limits: Limits = LIMITS, progress: Progress = lambda done: None) -> Iterator[Submission]:
-    """Its code runs in a scratch folder, among copies of the small files that lie beside it."""
+def opened(
+    file: Path,
+    limits: Limits = LIMITS,
+    progress: Progress = lambda done: None,
+    *,
+    share: Share | None = None,
+    confined: bool = True,
+) -> Iterator[Submission]:
+    """Its code runs in a scratch folder, among copies of its author's small files that lie beside it."""
     home = file.resolve().parent
-    with tempfile.TemporaryDirectory(prefix="stampede-", ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(prefix="stampede-", ignore_cleanup_errors=True) as folder:
+        scratch = os.path.realpath(folder)
+        confinement = confinement_of(file, scratch, share) if confined else None
         neighbours = (path for path in home.glob("[!.]*") if path.suffix != ".ipynb" and os.path.isfile(path))
-        for path in islice(neighbours, MOST_NEIGHBOURS):
+        own = (path for path in neighbours if not confinement or confinement.may_read(str(path)))
+        for path in islice(own, MOST_NEIGHBOURS):
             with suppress(OSError):
                 if path.stat().st_size <= LARGEST_NEIGHBOUR:
                     shutil.copyfile(path, Path(scratch, path.name))
         imports = [*map(os.path.abspath, sys.path), scratch, str(home)]
-        yield Submission(file, Environment(scratch, imports, prints=False, submitted=True), limits, progress)
+        environment = Environment(scratch, imports, prints=False, submitted=True, confinement=confinement)
+        if share:
+            environment = replace(environment, variables=usual_variables())
+        yield Submission(file, environment, limits, progress)

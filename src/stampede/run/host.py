@@ -1,7 +1,9 @@
 """The host: a Python process that has imported what its jobs need, and runs one job after another.
 
 It reads jobs from stdin and writes messages to stdout, each as pickled bytes. `supervisor` is the other end.
-On Linux each job runs in a fork, so that nothing outlives it. Elsewhere jobs run in the host itself.
+An empty message says that the host is idle.
+On Linux each job runs in a fork, so that nothing outlives it, and the network is closed to it. Elsewhere jobs run in
+the host itself.
 """
 
 import faulthandler
@@ -10,21 +12,22 @@ import importlib
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ..errors import StampedeError
 from ..service import tracebacks
-from . import output
+from . import kernel, output
 from .jobs import HEARTBEAT, Activity, activity
 
-_IDLE = pickle.dumps(("idle",))
+_IDLE = b""  # which a forked job cannot send, since it ends the job
 
 
 class Outbox:
@@ -59,15 +62,17 @@ def _send_heartbeats(outbox: Outbox, over: threading.Event) -> None:
         before = steps
 
 
-def _run_job(order: bytes, write: Callable[[bytes], None]) -> None:
+def _run_job(order: bytes, write: Callable[[bytes], None], forked: bool) -> None:
     outbox, over = Outbox(write), threading.Event()
     outbox.send("started", os.getpid())
     heartbeat = threading.Thread(target=_send_heartbeats, args=(outbox, over), daemon=True)
     vars(activity).update(vars(Activity(send=partial(outbox.send, "result"))))
-    heartbeat.start()
     try:
         environment, job = pickle.loads(order)
         environment.enter()
+        if environment.confinement:
+            environment.confinement.enter(forked and kernel.can_confine(), partial(outbox.send, "refused"))
+        heartbeat.start()  # only now, so that its thread is confined too
         output.capture(outbox.print if environment.prints else lambda kind, content: None, environment.logs)
         for result in pickle.loads(job)():
             outbox.send("result", result)
@@ -76,26 +81,38 @@ def _run_job(order: bytes, write: Callable[[bytes], None]) -> None:
     except BaseException:
         outbox.send("bug", traceback.format_exc())
     over.set()
-    heartbeat.join()
+    if heartbeat.is_alive():
+        heartbeat.join()
     outbox.send("finished")
 
 
-def _run_job_in_fork(order: bytes, write: Callable[[bytes], None]) -> None:
-    """The host passes on whole messages only, so the job can be killed at any moment."""
+def _run_job_in_fork(order: bytes, write: Callable[[bytes], None], private: Sequence[Any], network: Any) -> None:
+    """The host passes on whole messages only, so the job can be killed at any moment.
+
+    The job gets none of the `private` files. `network` is the listener for its attempts to connect, if there is one.
+    """
     ours, theirs = multiprocessing.Pipe(duplex=False)
     if not (pid := os.fork()):
         try:
             ours.close()  # so that a write fails, and does not block, once the host is gone
+            for file in private:
+                file.close()
             os.setpgid(0, 0)
-            _run_job(order, theirs.send_bytes)
+            _run_job(order, theirs.send_bytes, forked=True)
             theirs.send_bytes(b"")
         finally:
             os._exit(0)
     theirs.close()
     try:
         with ours, suppress(EOFError, OSError):
-            while message := ours.recv_bytes():
-                write(message)
+            while True:
+                if network and network in select.select([ours, network], [], [])[0]:
+                    if server := kernel.destination(network):
+                        write(pickle.dumps(("connects", server)))
+                elif message := ours.recv_bytes():
+                    write(message)
+                else:
+                    break
     finally:
         for kill in (os.killpg, os.kill):
             with suppress(OSError):
@@ -115,6 +132,9 @@ def main(preload: str, mode: str) -> None:
     for stream in (0, 1):
         os.dup2(nowhere, stream)
     importlib.import_module(preload).prepare()
+    network = kernel.close_network() if mode == "fork" else None
+    private = [file for file in (orders, replies, network) if file]
+    kernel.can_confine()  # asks once, and not in each fork
     os.dup2(nowhere, 2)
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
@@ -127,9 +147,9 @@ def main(preload: str, mode: str) -> None:
                 for name in imports:  # once, and not again in the fork of each job
                     importlib.import_module(name)
                 gc.freeze()
-                _run_job_in_fork(order, write)
+                _run_job_in_fork(order, write, private, network)
             else:
-                _run_job(order, write)
+                _run_job(order, write, forked=False)
                 write(_IDLE)
     os._exit(0)
 

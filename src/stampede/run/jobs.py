@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .confinement import Confinement
 from .output import LogSettings
 
 HEARTBEAT = 0.05  # seconds
@@ -26,6 +27,7 @@ class Environment:
     logs: LogSettings = field(default_factory=LogSettings)
     prints: bool = True  # whether the job's prints and log records reach the caller
     submitted: bool = False  # the code is somebody else's: it shares a process with no other, and leaves no bytecode
+    confinement: Confinement | None = None  # only for submitted code, since it lasts as long as its process
 
     def enter(self) -> None:
         os.chdir(self.folder)

@@ -2,7 +2,6 @@
 
 import gc
 import math
-import pickle
 import zlib
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import attrgetter, eq
 from typing import Any, TypeVar, overload
+
+from .unpickling import load_data
 
 Record = TypeVar("Record")
 
@@ -32,7 +33,7 @@ class Chunk:
     def column(self, name: str) -> Iterable[Any]:
         if self.records is not None or self.packed is None:
             return map(attrgetter(name), self.records or ())
-        values: list[Any] = pickle.loads(zlib.decompress(self.packed[name]) if self.compressed else self.packed[name])
+        values: list[Any] = load_data(zlib.decompress(self.packed[name]) if self.compressed else self.packed[name])
         return values
 
     def unpack(self) -> list[Any]:
