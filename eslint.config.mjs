@@ -16,4 +16,5 @@ export default [
       "prefer-const": "error",
     },
   },
+  { files: ["examples/node/**"], languageOptions: { sourceType: "module", globals: globals.node } },
 ];

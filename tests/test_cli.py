@@ -101,6 +101,25 @@ def test_a_newer_release_adds_what_is_missing_and_keeps_what_was_edited(tmp_path
     assert deleted.read_bytes() == lesson
 
 
+def test_start_copies_the_examples_without_what_was_built_and_keeps_an_edit(tmp_path, monkeypatch):
+    source, folder = tmp_path / "source", tmp_path / "course"
+    course.copy_to(source)
+    monkeypatch.setattr(course, "source", lambda: source)
+    built = ["examples/go/shop", "examples/java/target/shop.jar", "examples/node/node_modules/ioredis/package.json"]
+    edited, unedited = "examples/go/shop.go", "examples/java/src/main/java/shop/Shop.java"
+    for name in built:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
+    start(folder)
+    assert not any((folder / name).exists() for name in built)
+
+    (folder / edited).write_text("mine")
+    for name in (edited, unedited):
+        (source / name).write_text("newer")
+    assert edited in start(folder).stdout
+    assert [(folder / name).read_text() for name in (edited, unedited)] == ["mine", "newer"]
+
+
 def test_start_trusts_the_courses_own_notebooks_and_no_others(tmp_path, monkeypatch):
     def untrusted():
         start(folder)
@@ -126,7 +145,7 @@ def test_start_goes_on_if_jupyter_cannot_be_told_what_to_trust(tmp_path, monkeyp
 
 def test_the_solutions_can_be_held_back_and_handed_out_later(tmp_path):
     start(tmp_path, "--no-solutions")
-    assert {path.name for path in tmp_path.glob("[!.]*")} == {"notebooks", "labs", "docs", "compose.yaml"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"notebooks", "labs", "docs", "examples", "compose.yaml"}
     start(tmp_path)
     assert (tmp_path / "solutions/01-stampede.ipynb").exists()
 

@@ -43,7 +43,7 @@ def site(tmp_path_factory):
 @pytest.mark.slow
 def test_the_index_leads_to_every_page_and_every_link_to_its_target(site):
     pages = {file: Page(file) for file in site.rglob("*.html")}
-    sources = [file for pattern in ("[lns]*/*.ipynb", "docs/*.md") for file in ROOT.glob(pattern)]
+    sources = [file for pattern in ("[lns]*/*.ipynb", "docs/*.md", "examples/*/*.md") for file in ROOT.glob(pattern)]
     assert set(pages[site / "index.html"].links) == {
         "index.html",
         *(file.relative_to(ROOT).with_suffix(".html").as_posix() for file in sources),

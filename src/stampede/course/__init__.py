@@ -11,8 +11,9 @@ from pathlib import Path
 from ..run.progress import watcher
 from . import kernels, versions
 
-FOLDERS = ("notebooks", "labs", "solutions", "docs")
+FOLDERS = ("notebooks", "labs", "solutions", "docs", "examples")
 PARTS = (*FOLDERS, "compose.yaml")
+BUILT = ("examples/go/shop", "examples/java/target", "examples/node/node_modules", "examples/node/package-lock.json")
 GIVES_AWAY = ("solutions/", "docs/teaching.md")  # the guide lists each lab's wrong turns
 FIRST_LESSON = "notebooks/00-start-here.ipynb"
 WORKING_FOLDER = Path("my-course")
@@ -31,7 +32,8 @@ def files(parts: tuple[str, ...] = PARTS) -> Iterator[Path]:
     for part in parts:
         for path in [root / part, *sorted((root / part).glob("**/*"))]:
             relative = path.relative_to(root)
-            if path.is_file() and not any(name.startswith((".", "__")) for name in relative.parts):
+            is_hidden = any(name.startswith((".", "__")) for name in relative.parts)
+            if path.is_file() and not is_hidden and not any(relative.is_relative_to(built) for built in BUILT):
                 yield relative
 
 
