@@ -20,6 +20,7 @@ from stampede import (
     RedisHangs,
     RedisRefuses,
     Scenario,
+    SlowLink,
     Traffic,
     mark,
     simulate,
@@ -147,6 +148,22 @@ def test_a_flush_or_errors_may_name_a_server_too(package, live):
 
     faults = [Flush(at=1.5, server=f"{A}:6379"), RedisErrors("READONLY", at=1.5, server=f"{B}:6379")]
     play(body, live=live, workers=1, faults=faults)
+
+
+def test_a_command_on_a_slow_link_is_not_hurried_by_the_closing_behind_it(package, live):
+    def body(given, db):
+        library = importlib.import_module(package)
+        own = library.from_url(f"redis://{A}", socket_timeout=0.6)
+        own.ping()
+        time.sleep(0.6)
+        with pytest.raises(library.TimeoutError):
+            own.set("key", 1)
+        time.sleep(0.2)
+        assert own.get("key") is None
+        time.sleep(2)
+        assert own.get("key") == b"1"
+
+    play(body, live=live, workers=1, faults=[SlowLink(out=2, at=0.4, until=1)])
 
 
 def test_a_fault_on_a_server_that_nobody_uses_is_an_error():

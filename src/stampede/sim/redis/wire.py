@@ -10,6 +10,7 @@ from ...run import resp
 from ...run.resp import Fields
 from ...trace import Command
 from ...trace.replies import QUEUED, Transaction, read_reply
+from ..loop import Loop
 from .link import Link
 from .replies import encode_reply
 from .session import Session
@@ -29,8 +30,22 @@ async def connect(link: Link, receive: Callable[[bytes], None], *, given: bool =
     return Wire(link, receive, given)
 
 
+class _Direction:
+    """As in TCP, nothing arrives before what was sent ahead of it."""
+
+    def __init__(self, loop: Loop, arrive: Callable[[], None]) -> None:
+        self._loop, self._arrive = loop, arrive
+        self._last_arrival = 0.0
+
+    def arrive_after(self, delay: float) -> None:
+        now = self._loop.elapsed()
+        delay = max(delay, self._last_arrival - now)
+        self._last_arrival = now + delay
+        self._loop.at(self._loop.now + delay, self._arrive)
+
+
 class Wire:
-    """One connection from its opening to its end. It keeps the order in each direction."""
+    """One connection from its opening to its end."""
 
     def __init__(self, link: Link, receive: Callable[[bytes], None], given: bool) -> None:
         """`receive` is called with what Redis sends, and at last with EOF."""
@@ -38,6 +53,7 @@ class Wire:
         self._session = Session(link.server, self._reply)
         self._open = True
         self._reader = resp.CommandReader()
+        self._to_redis, self._to_client = _Direction(link.loop, self._arrive), _Direction(link.loop, self._deliver)
         self._outbound: deque[Sent | None] = deque()  # None is the closing
         self._queued = 0  # have arrived, and wait for a busy Redis
         self._inbound: deque[bytes | None] = deque()  # None if a batch has no reply yet
@@ -56,7 +72,7 @@ class Wire:
             batch = [(fields, self._record(fields)) for fields in commands]
             out, back = self._link.legs()
             self._outbound.append((batch, back, sender))
-            self._loop.at(self._loop.now + out, self._arrive)
+            self._to_redis.arrive_after(out)
 
     def _record(self, fields: Fields) -> Command | None:
         if fields[0].upper() in resp.HANDSHAKE:
@@ -68,7 +84,7 @@ class Wire:
         """What was sent before still runs."""
         if self._outbound or self._queued:
             self._outbound.append(None)
-            self._loop.at(self._loop.now + self._link.legs()[0], self._arrive)
+            self._to_redis.arrive_after(self._link.legs()[0])
         else:
             self.cut()
 
@@ -120,7 +136,7 @@ class Wire:
 
     def _send_back(self, data: bytes | None, delay: float) -> None:
         self._inbound.append(data)
-        self._loop.at(self._loop.now + delay, self._deliver)
+        self._to_client.arrive_after(delay)
 
     def _deliver(self) -> None:
         if (data := self._inbound.popleft()) is not None:
