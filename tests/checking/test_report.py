@@ -35,6 +35,12 @@ class ProductService:
 """
 PLAIN = "from answers.cache_aside import Plain\n\nclass ProductService(Plain):\n    "
 NO_CACHE = "async def get(self, product_id): return await self.db.fetch(product_id)"
+ASKS_WHY_THE_QUERY_FAILED = """async def load(self, product_id):
+        try:
+            return await super().load(product_id)
+        except Exception:
+            await self.redis.execute_command("LOLWUT")
+"""
 ODD = "<b>&]]>\x00\x1b[31m\r\ud800é"
 
 
@@ -162,6 +168,12 @@ def test_a_promise_that_was_not_put_to_the_test_is_skipped(write, options, code)
     result = stampede("check", "mutex", write(), "--only=calm-waiters", "--runs=0", "--junit=out/report.xml", *options)
     assert result.exit_code == code and "OPEN" in result.stdout
     assert cases("out/report.xml")["calm-waiters"].tag == "skipped"
+
+
+def test_the_report_says_which_fault_was_left_out(few_rules, write):
+    file = write(ASKS_WHY_THE_QUERY_FAILED)
+    stampede("search", file, "--only=right", "--runs=0", "--junit=report.xml")
+    assert '"database fails" was left out' in ElementTree.parse("report.xml").findtext("testsuite/system-out")
 
 
 def test_the_users_text_stays_text(write):

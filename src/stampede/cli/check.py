@@ -108,7 +108,7 @@ def _check(
             click.echo(wording.overview(result.report, "--runs ", runs))
             _explain(result, file, [note for note in notes if note not in result.cause], ignored, options)
         cases = [_case(result, verdict, file, options) for verdict in result.report.verdicts]
-        suites.append(junit.Suite(f"{file}: {exercise}", cases, result.report.versions))
+        suites.append(junit.Suite(f"{file}: {exercise}", cases, result.report.versions, result.report.notices))
     raise SystemExit(0 if result.report.accepted else 1)
 
 

@@ -29,6 +29,7 @@ class Suite(NamedTuple):
     name: str
     cases: Sequence[Case]
     properties: Mapping[str, str] = {}
+    notices: Sequence[str] = ()  # hold for every case, such as that a fault was left out
 
 
 def _no_source(context: click.Context, option: click.Parameter, file: Path | None) -> Path | None:
@@ -73,6 +74,8 @@ def _write(file: Path, suites: Sequence[Suite]) -> None:
             element = _add(parent, "testcase", classname=suite.name, name=case.name)
             if case.outcome != "passed":
                 _add(element, case.outcome, message=case.message).text = _visible(case.details)
+        if suite.notices:
+            _add(parent, "system-out").text = _visible("\n".join(suite.notices))
     ElementTree.indent(root)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
