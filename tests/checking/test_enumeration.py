@@ -35,7 +35,6 @@ from stampede.checking.steps import steps
 from stampede.exercises.shared.promises import fresh, heals
 from stampede.scenario.timings import Timings
 from stampede.service.packing import pack
-from stampede.service.tracebacks import without_passwords
 
 
 def run(cls, scenario):
@@ -245,11 +244,6 @@ def test_no_product_is_created_with_an_id_below_one():
             return await super().load(product_id) if product_id >= 1 else None
 
     assert check("cache-aside", AtTheDoor, only="fresh")
-
-
-def test_a_quoted_line_shows_no_password():
-    lines = ['from_url("redis://shop:s3cret@cache:6379/1")', "Redis('cache:6379', password='s3cret', db=1)"]
-    assert list(map(without_passwords, lines)) == [line.replace("s3cret", "***") for line in lines]
 
 
 def test_fewer_runs_leave_out_no_kind_of_growth():

@@ -15,6 +15,7 @@ from ..errors import ScenarioError
 from ..scenario import Scenario, faults
 from ..scenario.shoppers import Arrival
 from ..service.db import Row
+from ..service.tracebacks import without_passwords
 from ..trace import Command, Incident, Mark, Outcome, Query, Request, Size, Trace, shift
 from ..trace.problems import Example, Kind, Problems
 from .oracle import Oracle
@@ -363,8 +364,9 @@ class Run:
         used = sorted({faults.DEFAULT_SERVER, *self.redirected})
         for fault in self.scenario.faults:
             if isinstance(fault, faults.OnServers) and not any(map(fault.hits, used)):
+                server = without_passwords(str(fault.server))  # it may be a URL
                 raise ScenarioError(
-                    f"{type(fault).__name__} names the server {fault.server!r}, which the code never connected to. "
+                    f"{type(fault).__name__} names the server {server!r}, which the code never connected to. "
                     f"Name one of {', '.join(used)}."
                 )
 

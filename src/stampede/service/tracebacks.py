@@ -20,12 +20,23 @@ _INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]")
 # The frames of a Redis client, and of what stands in for the server, are the same in every error.
 _PLUMBING = ("redis", "valkey", "fakeredis", "lupa", "stampede")
 MOST_PLACES = 6  # of the learner's in one message, and as many of libraries
-_PASSWORD = re.compile(r"""(://[^/\s:@]*:)[^\s/"'{]+(?=@)|(password=b?["'])[^"'\n]+""")
+_GIVES = r"""(?:["']\]?)? *(?:: *str *=|[=:,]) *"""  # from a name to its value: an assignment, a dict or a default
+# What comes before a password, and the password.
+_PASSWORDS = [
+    re.compile(f"({before}){password}", re.IGNORECASE)
+    for before, password in (
+        (r"://[^/\s:@]*:", r"""[^\s/"'{]+(?=@)"""),  # in a URL
+        (r"(?:[?&,]|Connection\()password=", r"""[^\s"'{&,)]+"""),  # in a URL's query, or in the `repr` of a pool
+        (rf"""(?:password{_GIVES}|\.auth\()b?(["'])""", r"(?:\\.|(?!\2).)+"),  # as a string
+    )
+]
 
 
-def without_passwords(code: str) -> str:
-    """For a line that is quoted in a report, which may be handed on."""
-    return _PASSWORD.sub(r"\1\2***", code)
+def without_passwords(text: str) -> str:
+    """For code or an error's message that is quoted in a report, which may be handed on."""
+    for pattern in _PASSWORDS:
+        text = pattern.sub(r"\1***", text)
+    return text
 
 
 @cache
@@ -141,7 +152,7 @@ def is_importing(frame: FrameType | None = None) -> bool:
 
 
 def headline(error: BaseException) -> str:
-    text = as_text(error, str)[:300]
+    text = without_passwords(as_text(error, str))[:300]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

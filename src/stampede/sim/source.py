@@ -20,7 +20,7 @@ class Sources:
 
     def _around(self, place: Place) -> Iterator[Function]:
         if place.filename not in self._files:
-            lines, self._files[place.filename] = list(map(without_passwords, linecache.getlines(place.filename))), []
+            lines, self._files[place.filename] = linecache.getlines(place.filename), []
             with suppress(SyntaxError):  # a file that has been edited since
                 self._files[place.filename] = list(_functions(ast.parse("".join(lines)), lines))
         for function in self._files[place.filename]:
@@ -35,4 +35,4 @@ def _functions(node: ast.AST, lines: list[str], prefix: str = "") -> Iterator[Fu
         yield from _functions(child, lines, f"{child.name}." if isinstance(child, ast.ClassDef) else "")
         if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef) and (prefix or isinstance(node, ast.Module)):
             source = textwrap.dedent("".join(lines[child.lineno - 1 : child.end_lineno])).rstrip("\n")
-            yield Function(prefix + child.name, child.lineno, source)
+            yield Function(prefix + child.name, child.lineno, without_passwords(source))
