@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import os
 import pickle
+import subprocess
 import sys
 from dataclasses import dataclass
 
@@ -173,3 +174,35 @@ def test_a_token_of_process_id_and_counter_is_a_workers_own():
             return f"{os.getpid()}:{self.count}"
 
     assert check("mutex", Counts, only="own-lock")
+
+
+FINALIZED = """
+import weakref
+
+class ProductService:
+    def __init__(self, redis, db):
+        self.db = db
+
+    async def get(self, product_id):
+        return await self.db.fetch(product_id)
+
+weakref.finalize(ProductService, lambda: None)  # as Django's signals do for each receiver
+"""
+COUNT_COPIES = """
+import gc, pathlib, sys
+from stampede import Burst, Scenario
+from stampede.service.files import FileService
+from stampede.sim import host
+
+host.prepare()
+for _ in range(3):
+    host.play(FileService(pathlib.Path(sys.argv[1])), Scenario([Burst(4)], workers=4))
+gc.collect()
+print(sum(isinstance(each, type) and each.__name__ == "ProductService" for each in gc.get_objects()))
+"""
+
+
+def test_a_finalizer_does_not_keep_the_modules_of_earlier_runs_alive(write):
+    """A search plays hundreds of runs in one process, which would grow until a collection seemed an endless loop."""
+    copies = subprocess.check_output([sys.executable, "-c", COUNT_COPIES, write("finalized.py", FINALIZED)])
+    assert int(copies) <= 4  # those of the last run

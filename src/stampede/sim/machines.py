@@ -9,6 +9,7 @@ import importlib.machinery
 import os
 import random
 import sys
+import weakref
 from collections.abc import Sequence
 from functools import cache
 from itertools import takewhile
@@ -121,3 +122,11 @@ class Machines:
     def close(self) -> None:
         self._count = -1
         self.switch(self._host)
+        self._drop_finalizers()
+
+    def _drop_finalizers(self) -> None:
+        """`weakref.finalize` is shared. A callback from a machine's module would keep its modules alive for ever."""
+        own = {name for machine in self._all for name in machine.modules}
+        for finalizer, entry in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+            if getattr(entry.func, "__module__", None) in own:
+                finalizer.detach()
