@@ -6,13 +6,13 @@ lines of the user's code led to them.
 
 import math
 from bisect import bisect
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..scenario import Burst, Poll, Scenario, Silence
 from ..scenario.faults import CallersEdit, Change, Fault, Flush, Kill, Measure, Restart
-from ..trace import Size, Trace
+from ..trace import Trace
 from .episodes import calmed, cut, episode, faults_among, joined
 from .kinds import SILENT_CHANGES, SILENT_EDITS, FaultKind
 from .promises import Exercise
@@ -109,7 +109,7 @@ def single_faults(target: Target) -> Generator[Scenario, Trace, list[Suspect]]:
     for fault, kind in target.faults.items():
         faulty = calmed(shop.but(faults=[*shop.faults, fault]))
         trace = yield _examined(faulty, target)
-        differences = _differences(usual.sizes[-1], trace.sizes[-1])
+        differences = _leftovers(_excess(usual.sizes[-1].contents, trace.sizes[-1].contents))
         if leftovers := frozenset((name, higher) for name, higher in differences if _can_repeat(fault, name)):
             expired = cut(faulty, faulty.seconds + target.workload.scale.ttls(EXPIRED))
             suspects.append(Suspect(expired, kind, leftovers))
@@ -121,9 +121,12 @@ def _can_repeat(fault: Fault, leftover: str) -> bool:
     return not isinstance(fault, Kill) and (not isinstance(fault, Restart) or leftover.endswith(" in Redis"))
 
 
-def _differences(usual: Size, other: Size) -> set[Leftover]:
-    before, after = Counter(usual.contents), Counter(other.contents)
-    return {(name, after[name] > before[name]) for name in {*before, *after} if after[name] != before[name]}
+def _excess(usual: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
+    return {name: other.get(name, 0) - usual.get(name, 0) for name in {*usual, *other}}
+
+
+def _leftovers(excess: Mapping[str, int]) -> set[Leftover]:
+    return {(name, amount > 0) for name, amount in excess.items() if amount}
 
 
 def _examined(shop: Scenario, target: Target) -> Scenario:
@@ -156,13 +159,17 @@ def chosen(suspects: Iterable[Suspect]) -> list[Suspect]:
 
 
 def repeated(suspect: Suspect) -> Generator[Scenario, Trace, list[Suspect]]:
-    """Returns it with its `times`: none if its leftovers expire with the products, and many if one adds up."""
-    shop = _measured(suspect.episode)
-    usual = yield _measured(suspect.episode.but(faults=suspect.episode.faults[:-1]))
-    first, *_, third = (yield joined([shop] * 3, shop)).sizes
-    if suspect.leftovers & _differences(first, third):
+    """Returns it with its `times`: none if its leftovers expire with the products, and many if one adds up.
+
+    The episode is played twice over, with its fault and without, since a sum may also grow with the traffic alone.
+    """
+    shop = suspect.episode
+    usual = yield joined([_measured(shop.but(faults=shop.faults[:-1]))] * 2, shop)
+    faulty = yield joined([_measured(shop)] * 2, shop)
+    once, twice = (_excess(a.contents, b.contents) for a, b in zip(usual.sizes, faulty.sizes, strict=True))
+    if suspect.leftovers & _leftovers(_excess(once, twice)):
         return [suspect._replace(times=min(REPEATS, max(2, MOST_REPEATED // round(1 + _requests(shop)))))]
-    return [suspect._replace(times=1 if suspect.leftovers & _differences(usual.sizes[-1], first) else 0)]
+    return [suspect._replace(times=1 if suspect.leftovers & _leftovers(once) else 0)]
 
 
 def prelude(suspects: Iterable[Suspect], workload: Workload) -> list[Scenario]:
