@@ -151,8 +151,8 @@ class DropsCopies(ServesChanges):
         return due, f"from {run.show(self.within)} after on_change has returned and any pause or slow link is over"
 
     def applies(self, run: History, later: Later) -> bool:
-        overtook_a_load = any(
+        overtook_a_load = (
             later.change.start <= self._done_by(run, query.ended, 0.02, on(Pause | SlowLink | RedisHangs, query.worker))
             for query in run.queries_before(later.change)
         )
-        return not overtook_a_load and super().applies(run, later)
+        return super().applies(run, later) and not any(overtook_a_load)
