@@ -89,6 +89,7 @@ def _exercise(grade: Grade) -> Iterator[str]:
         promise = verdict.promise
         yield _table_row(promise.name, OUTCOMES[verdict.status], promise.statement, failed=verdict.status == "failed")
     yield "</table>"
+    yield from (_tag("p", notice) for notice in report.notices)
     for verdict in wording.worth_explaining(report):
         promise = verdict.promise
         story = click.unstyle(wording.explanation(verdict, result.class_name, *wording.consequences(report, verdict)))
