@@ -30,6 +30,7 @@ from .scenario.faults import (
 from .scenario.keys import Mix, Unknown, Weights, Zipf
 from .scenario.phases import Burst, Poll, Silence, Traffic, Warm
 from .service.annotations import mark
+from .service.program import Program
 from .trace import Trace
 from .view import interrupts as _interrupts
 from .view.style import COLOURS
@@ -99,6 +100,7 @@ __all__ = [
     "Mix",
     "Pause",
     "Poll",
+    "Program",
     "QueryEnds",
     "QueryStarts",
     "RedisErrors",

@@ -28,6 +28,10 @@ class ScenarioError(StampedeError):
     """The scenario cannot be played."""
 
 
+class UnusableProgram(StampedeError):
+    """A program does not start, or does not keep the contract of docs/programs.md."""
+
+
 class ServiceError(StampedeError):
     """The learner's class cannot be played, or brought the run to a halt."""
 

@@ -1,4 +1,4 @@
-"""Turns what a caller names, a class or the path of a file, into the service that the workers get."""
+"""Turns what a caller names, a class, the path of a file or a program, into the service that the workers get."""
 
 import os
 import sys
@@ -6,18 +6,26 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from .. import sim
+from ..errors import StampedeError
 from ..run.progress import watcher
 from ..service.files import FileService
 from ..service.interface import Service, require_service
 from ..service.packing import pack
+from ..service.program import Program
 from ..service.snapshots import snapshot
 from ..service.tracebacks import is_learners
 
-Playable = type | str | os.PathLike[str] | Service
+Playable = type | str | os.PathLike[str] | Service | Program
+
+
+def service_or_program(given: Playable) -> Service | Program:
+    return given if isinstance(given, Program) else service_of(given)
 
 
 def service_of(given: Playable) -> Service:
     """A class is played as the file that it was imported from, if that gives the same class. Any other is copied."""
+    if isinstance(given, Program):
+        raise StampedeError("This needs a Python class. A Program goes to simulate, compare, scoreboard or check.")
     if isinstance(given, str | os.PathLike):
         return sim.load_service(Path(given))
     if not (isinstance(given, type) and (file := _imported_from(given))):

@@ -11,17 +11,19 @@ from ..run.progress import Progress, watcher
 from ..scenario import Scenario
 from ..service.interface import Service
 from ..service.network import notice
+from ..service.program import Program
 from ..trace import Trace
-from .services import Playable, service_of
+from .services import Playable, service_or_program
 
 if TYPE_CHECKING:
     from ..live.servers import Servers
 
 
 def simulate(cls: Playable, scenario: Scenario, *, live: "bool | Servers" = False, quiet: bool = False) -> Trace:
-    """Play `scenario` against `cls`, a class or the path of a Python file, and return what happened.
+    """Play `scenario` against `cls`, a class, the path of a Python file or a `Program`, and return what happened.
 
     With `live`, it is played in real time on real servers: throw-away ones, or the `Servers` that are given.
+    A program is always played so.
     The first exception, wrong answer and timeout are printed, unless `quiet`, and kept in `trace.problems`.
     That the load generator fell behind is printed in any case.
     """
@@ -36,7 +38,7 @@ def simulate_all(classes: Sequence[Playable], scenario: Scenario, live: "bool | 
             "simulate takes the class and then a scenario: "
             "simulate(ProductService, Scenario([Traffic(rate=1000, seconds=1)]))."
         )
-    runs, traces = [(service_of(cls), scenario) for cls in classes], []
+    runs, traces = [(service_or_program(cls), scenario) for cls in classes], []
     name = ", ".join(service.name for service, _ in runs)
     with watcher.get().progress(name) as progress, closing(play_all(runs, live, progress)) as results:
         for result in results:
@@ -53,20 +55,37 @@ def simulate_all(classes: Sequence[Playable], scenario: Scenario, live: "bool | 
 
 
 def play_all(
-    runs: Sequence[tuple[Service, Scenario]], live: "bool | Servers", progress: Progress
+    runs: Sequence[tuple[Service | Program, Scenario]], live: "bool | Servers", progress: Progress, attempts: int = 1
 ) -> Generator[Trace | ServiceError, None, None]:
-    """Each run's trace, or why it was halted. Simulations run side by side, and live runs in turn."""
-    if not live:
-        yield from sim.run_all(runs, progress)
+    """Each run's trace, or why it was halted. Simulations run side by side, and live runs in turn.
+
+    A program's run is played up to `attempts` times, until it is not distorted.
+    """
+    simulated = [] if live else [(service, scenario) for service, scenario in runs if not isinstance(service, Program)]
+    if len(simulated) == len(runs):
+        yield from sim.run_all(simulated, progress)
         return
     from ..live.runner import run  # the simulator does without psycopg
-    from ..live.servers import Servers
 
-    if live is not True and not isinstance(live, Servers):
-        raise ScenarioError("live is True, False or a Servers, as in live=Servers(redis=URL, postgres=URL).")
-    with (Servers() if live is True else live).running() as servers:
+    results = list(sim.run_all(simulated, lambda _: None)) if simulated else []  # first, or they would take the CPU
+    with servers_for(live).running() as servers:
         for done, (service, scenario) in enumerate(runs):
+            if not (live or isinstance(service, Program)):
+                yield results.pop(0)
+                continue
             try:
-                yield run(service, scenario, servers, lambda share: progress((done + share) / len(runs)))  # noqa: B023
+                for _ in range(attempts if isinstance(service, Program) else 1):
+                    trace = run(service, scenario, servers, lambda share: progress((done + share) / len(runs)))  # noqa: B023
+                    if not trace.warning:
+                        break
+                yield trace
             except ServiceError as error:
                 yield error
+
+
+def servers_for(live: "bool | Servers") -> "Servers":
+    from ..live.servers import Servers
+
+    if live and live is not True and not isinstance(live, Servers):
+        raise ScenarioError("live is True, False or a Servers, as in live=Servers(redis=URL, postgres=URL).")
+    return live if isinstance(live, Servers) else Servers()

@@ -18,6 +18,7 @@ from ..scenario.faults import Flush
 from ..scenario.phases import Traffic
 from ..scenario.scenario import POLICIES
 from ..scenario.timings import QUERY_TIME, TTL
+from ..service.program import Program
 from ..sim import load_service
 
 if TYPE_CHECKING:
@@ -34,6 +35,11 @@ def scalable(command: Callable[..., None]) -> Callable[..., None]:
     ttl = click.option("--ttl", default=TTL, show_default=True, help="Your code's TTL, in seconds.")
     query_time = click.option("--query-time", default=QUERY_TIME, show_default=True, help="How long your query takes.")
     return ttl(query_time(command))
+
+
+def require_file_or_program(file: Path | None, program: str | None) -> None:
+    if (file is None) == (program is None):
+        raise click.UsageError('Give either FILE or --program "COMMAND".')
 
 
 def _named(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
@@ -67,7 +73,7 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
     @own_servers
     @wraps(command)
     def choose(live: bool, redis_url: str | None, postgres_url: str | None, **options: Any) -> None:
-        if live:
+        if live or (redis_url or postgres_url) and options.get("program"):
             from ..live.servers import Servers  # slow to import
 
             command(live=Servers(redis_url, postgres_url), **options)
@@ -80,7 +86,9 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--program", metavar="COMMAND", help="A service in any language, in place of FILE. It is played live.")
+@click.option("--ttl", default=TTL, help="The program's CACHE_TTL, in seconds.")
 @click.option("--rate", default=1000.0, help="Requests a second.")
 @click.option("--seconds", default=1.0, help="How long the traffic lasts.")
 @click.option("--keys", default=1, help="How many products are asked for, evenly.")
@@ -106,7 +114,9 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
 @may_be_live
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def run(
-    file: Path,
+    file: Path | None,
+    program: str | None,
+    ttl: float,
     rate: float,
     seconds: float,
     keys: int,
@@ -119,21 +129,24 @@ def run(
     as_json: bool,
     **shop: Any,
 ) -> None:
-    """Play traffic against FILE's ProductService, from a cold cache.
+    """Play traffic against FILE's ProductService, or a program, from a cold cache.
 
-    The exit code is 1 if no request got the right answer, and 2 if the file or an option could not be used.
+    The exit code is 1 if no request got the right answer, and 2 if the service or an option could not be used.
     """
     source = click.get_current_context().get_parameter_source
     flags = {option.name: option.opts[0] for option in run.params}
     for name in ("rate", "seconds", "keys") if log else ("speed", "match", "fields"):
         if source(name) is not click.core.ParameterSource.DEFAULT:
             raise click.UsageError(f"{flags[name]} {'does not go with' if log else 'needs'} --log.")
+    require_file_or_program(file, program)
+    if file and source("ttl") is not click.core.ParameterSource.DEFAULT:
+        raise click.UsageError("--ttl needs --program. A Python service has its TTL in its code.")
     with watcher.get().progress("Reading the log") as progress:
         played = AccessLog(log, speed=speed, match=match, fields=fields, progress=progress) if log else None
     faults = [] if flush_at is None else [Flush(at=flush_at)]
     scenario = Scenario([played or Traffic(rate, seconds, keys)], faults=faults, **shop)
     with redirect_stdout(sys.stderr):  # the learner's prints stay out of the result
-        trace = simulate(load_service(file), scenario, live=live)
+        trace = simulate(load_service(file) if file else Program(program or "", ttl=ttl), scenario, live=live)
     if as_json:
         click.echo(json.dumps(trace.summary() | ({"log": played.summary()} if played else {})))
     else:

@@ -1,83 +1,72 @@
-"""The live back end: it starts the workers' processes, passes orders to them, and takes their reports."""
+"""What the live back ends share: the clock, the database, the way to Redis, and the trace. Each adds its workers."""
 
 import asyncio
 import gc
-import hmac
-import secrets
 import threading
-from collections import defaultdict
-from contextlib import suppress
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import psycopg
 
-from ..errors import Stalled
-from ..run import output
-from ..run.core import Run
-from ..run.worker import Call
+from ..run.core import Backend, Run
 from ..scenario import Scenario
-from ..scenario.faults import CommandRuns, Restart
+from ..scenario.faults import CommandRuns
+from ..scenario.shoppers import Arrival
 from ..service.db import Row
-from ..service.interface import Service
-from ..trace import Command, Incident, Mark, Query, Request
-from ..trace.problems import Example, Kind
+from ..trace import Command, Incident, Request
+from ..trace.problems import Example
 from ..trace.replies import read_reply
 from .postgres.database import Database
 from .postgres.schema import Schema
-from .processes.channel import NUMBER, TOKEN, Channel, Job
-from .processes.launcher import WorkerProcesses
-from .processes.monitor import START_LIMIT
-from .processes.scope import HOST, STARTUP_LIMIT, Process, ProcessScope
+from .processes.scope import ProcessScope
 from .redis.cache import Dial
 from .redis.conversation import Replied
 from .redis.directory import Directory
-from .redis.proxy import Proxy, is_of_a_link
+from .redis.proxy import Access, Proxy, is_of_a_link
 from .result import LiveTrace, sendings, shortfall
 from .timers import TimerQueue
 
 POLL_INTERVAL = 0.005  # seconds
-MAX_SPARES = 16
 
 
 class Over(Exception):
     """Ends the run's tasks."""
 
 
-class LiveBackend:
-    _processes: WorkerProcesses
+class LiveBackend(Backend, ABC):
     _tasks: asyncio.TaskGroup
 
     def __init__(
-        self,
-        service: Service,
-        scenario: Scenario,
-        redis: Directory,
-        schema: Schema,
-        connection: psycopg.Connection[Any],
+        self, name: str, scenario: Scenario, redis: Directory, schema: Schema, connection: psycopg.Connection[Any]
     ) -> None:
         self.interrupted = threading.Event()
-        self._service, self._scenario, self._redis = service, scenario, redis
+        self._name, self._scenario, self._redis = name, scenario, redis
         self._schema, self._connection = schema, connection
         self._clock = TimerQueue()
         self._run = Run(scenario, self._clock, self)
         self._database = Database(schema, self._run)
         self._errors: list[Exception] = []  # why the proxy has halted the run
         self._proxy = Proxy(redis, self._sent, self._errors.append)
-        self._token = secrets.token_bytes(TOKEN)
-        self._channels: dict[int, Channel] = {}  # by the number of the process
-        self._current = list(range(scenario.workers))  # the number of each worker's latest process
-        # Python takes long to start, and would take the traffic's CPU. So a Restart finds its process waiting.
-        restarts = sum(isinstance(fault, Restart) for fault in scenario.faults)
-        spares = restarts and min(MAX_SPARES, restarts + 1)  # one more for a start() that raises
-        self._spares = list(range(scenario.workers, scenario.workers + spares))
-        self._milestones: dict[str, set[int]] = defaultdict(set)  # the workers that have reached each
-        self._killed: set[int] = set()  # processes
-        self._began: dict[int, float] = {}  # when each request's `get` was called, or it joined the shared queue
-        self._in_flight: dict[tuple[int, int], Command] = {}
+        self._began: dict[int, float] = {}  # when each request reached its worker, or joined the shared queue
         self._waits_for_commands = any(
             isinstance(getattr(fault, when, None), CommandRuns) for fault in scenario.faults for when in ("at", "until")
         )
+
+    @abstractmethod
+    async def _play(
+        self, scope: ProcessScope, dial: Dial, access: Access, arrivals: Iterator[tuple[Arrival, bool]]
+    ) -> None:
+        """Launch the workers, open the run, and return when it is over."""
+
+    @abstractmethod
+    def _sent(self, process: int, name: str, key: Any, request: int | None) -> Replied | None:
+        """The proxy has a command."""
+
+    @abstractmethod
+    def _close(self) -> None:
+        """Let go of the workers, before the ports that they use are closed."""
 
     @property
     def progress(self) -> float:
@@ -96,44 +85,18 @@ class LiveBackend:
         return self._take_trace()
 
     async def _main(self, scope: ProcessScope, dial: Dial) -> None:
-        scenario, run = self._scenario, self._run
+        scenario = self._scenario
         arrivals = list(scenario.plan())  # drawn now, so that the drawing delays none
-        listener = await asyncio.start_server(self._admit, HOST, 0)
-        port = listener.sockets[0].getsockname()[1]
-        shop = scenario.but(phases=[], faults=[], products=None)
         access = await self._proxy.open(detour=self._waits_for_commands or any(map(is_of_a_link, scenario.faults)))
-        job = Job(self._service, dial, access, shop, port, self._token)
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._watch_for_interrupt())
                 self._tasks.create_task(self._clock.run())
-                size = scenario.workers + len(self._spares)
-                self._processes = WorkerProcesses(scope, f"{__package__}.processes.worker", job, size)
-                await self._database.open()
-                for number in range(size):
-                    await self._connected(number, number % scenario.workers)
-                await self._database.calibrate()
-                if scenario.maxmemory:
-                    await asyncio.to_thread(self._redis.limit, int(scenario.maxmemory), scenario.maxmemory_policy)
-                for worker in run.living:
-                    self._proxy.assign(worker, worker)
-                    self._tasks.create_task(self._listen(worker, worker))
-                run.scheduler.launch()
-                await self._wait_for_workers("started", START_LIMIT + 5, "start")
-                with self._clock.restart() as startup:
-                    run.open(startup, iter(arrivals))
-                while not run.over:
-                    await asyncio.sleep(POLL_INTERVAL)
-                await self._wait_for_workers("finished", 15, "finish")
+                await self._play(scope, dial, access, iter(arrivals))
                 raise Over
         finally:
-            for number in range(len(self._processes.processes)) if hasattr(self, "_processes") else ():
-                if number not in self._channels:  # it must not dial a port that is no longer ours
-                    self._processes.processes[number].kill()
-            listener.close()
-            self._proxy.close()
-            for channel in self._channels.values():
-                channel.close()
+            with closing(self._proxy):
+                self._close()
             if hasattr(self._database, "pool"):
                 await self._database.pool.close()
 
@@ -142,136 +105,25 @@ class LiveBackend:
             await asyncio.sleep(10 * POLL_INTERVAL)
         raise Over
 
-    async def _wait_for_workers(self, milestone: str, seconds: float, order: str) -> None:
-        """Give `order` to every worker that is able to obey, and wait until each has reached `milestone`."""
-        run = self._run
-        able = {worker for worker in run.living if not (run.over and run.pauses[worker])}
-        for worker in able:
-            self._channel(worker).post(order)
-        deadline = run.now + seconds
-        while not able <= self._milestones[milestone]:
-            if run.now > deadline:
-                raise Stalled(f"kept a worker from answering for {seconds:g} s", "Look for a blocking call.")
-            await asyncio.sleep(POLL_INTERVAL)
+    async def _set_capacities(self) -> None:
+        """Call when the workers have been launched, and the machine is quiet."""
+        await self._database.calibrate()
+        if self._scenario.maxmemory:
+            await asyncio.to_thread(self._redis.limit, int(self._scenario.maxmemory), self._scenario.maxmemory_policy)
 
-    async def _connected(self, number: int, worker: int) -> None:
-        """Wait for a new process's channel, unless a fault kills it first. Only the launch has a time limit."""
-        waited = 0.0
-        while number not in self._channels and number not in self._killed:
-            if self._processes.processes[number].exit_code is not None:
-                raise self._processes.exit_error(number, worker)
-            if waited > (limit := STARTUP_LIMIT + self._scenario.workers) and not self._run.launched:
-                raise Stalled(f"kept a worker from answering for {limit:g} s", "Look for a blocking call.")
-            waited += await asyncio.sleep(0.05, 0.05)
+    def _record(self, process: int, name: str, key: Any, request: int | None) -> Command:
+        self._run.commands.append(command := Command(name, key, self._proxy.workers[process], request, self._run.now))
+        return command
 
-    async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
-            hello = await reader.readexactly(TOKEN + NUMBER)
-            if hmac.compare_digest(hello[:TOKEN], self._token):
-                self._channels[int.from_bytes(hello[TOKEN:])] = Channel(reader, writer)
-                return
-        writer.close()
-
-    async def _listen(self, process: int, worker: int) -> None:
-        async for message in self._channels[process].messages():
-            self._receive(process, worker, message)
-        if process not in self._killed:
-            raise self._processes.exit_error(process, worker)
-
-    async def _restart(self, process: int, worker: int) -> None:
-        await self._connected(process, worker)
-        if process not in self._killed:
-            self._channels[process].post("restart")
-            await self._listen(process, worker)
-
-    def _receive(self, process: int, worker: int, message: tuple[Any, ...]) -> None:
-        """What a killed process did before it died is recorded. What it asks for is ignored."""
-        run, origin, post = self._run, self._clock.origin, self._channels[process].post
-        alive = process not in self._killed
-        match message:
-            case "began", number, time:
-                self._began.setdefault(number, time - origin)
-            case "accepts", free if alive:
-                run.accepts(worker, free)
-            case "sent", ticket, name, key, request, time:
-                command = self._in_flight[process, ticket] = Command(name, key, worker, request, time - origin)
-                run.commands.append(command)
-            case "ran", ticket, found, rejected, time:
-                command = self._in_flight.pop((process, ticket))
-                command.ran, command.found, command.rejected = time - origin, found, rejected
-            case ("echoed",):
-                self._proxy.release(process)
-            case "answered" | "raised" as report, *details, time:
-                getattr(run, report)(*details, time - origin)
-            case "changed" | "problem" as report, *details:
-                getattr(run, report)(*details)
-            case "query", ticket, product, request, time if alive and not run.over:
-                query = Query(product, worker, request, time - origin)
-                self._database.ask(ticket, query, partial(post, "settle", ticket), self._tasks)
-            case "restarted", failure if alive and not run.over:
-                if failure:  # the next attempt takes a spare, so make up for it
-                    self._spares.append(self._processes.launch())
-                run.started(worker, failure)
-            case "left", ticket if alive:
-                self._database.leave(worker, ticket)
-            case "marked", text, time:
-                run.marks.append(Mark(time - origin, worker, text))
-            case "printed", kind, content:
-                output.show(kind, content)
-            case "reached", milestone:
-                self._milestones[milestone].add(worker)
-
-    def _sent(self, process: int, name: str, key: Any, request: int | None) -> Replied | None:
-        """The proxy has a command. One from before the process has its channel only opens the service's `redis`."""
-        if process not in self._channels:
-            return None
-        command = Command(name, key, self._proxy.workers[process], request, self._run.now)
-        self._run.commands.append(command)
-        return partial(self._ran, command)
-
-    def _ran(self, command: Command, reply: object) -> None:
+    def _ran(self, command: Command, request: int | None, reply: object) -> None:
         """The proxy passes the reply on after this, so a fault that waits for the command begins first."""
         command.ran, (command.found, command.rejected) = self._run.now, read_reply(reply)
-        self._run.scheduler.observe(CommandRuns, command.worker, command.request)
+        self._run.scheduler.observe(CommandRuns, command.worker, request)
 
-    def _channel(self, worker: int) -> Channel:
-        return self._channels[self._current[worker]]
-
-    def _process(self, worker: int) -> Process:
-        return self._processes.processes[self._current[worker]]
-
-    # The core's orders.
-
-    def send(self, request: Request) -> None:
-        self._channel(request.worker).post("get", request.number, request.product)
+    # The core's orders, but for those that go to a worker.
 
     def queued(self, request: Request) -> None:
         self._began[request.number] = self._run.now
-
-    def notify(self, worker: int, call: Call, product: int) -> None:
-        self._channel(worker).post("on_change", call, product)
-
-    def cancel(self, worker: int, call: Call, problem: Kind | None) -> None:
-        self._channel(worker).post("cancel", call, problem)
-        if self._waits_for_commands and not problem:  # the reply to that command must not overtake the order
-            self._proxy.hold(self._current[worker])
-            self._channel(worker).post("echo")
-
-    def kill(self, worker: int) -> None:
-        self._database.forget(worker)
-        self._killed.add(self._current[worker])
-        self._process(worker).kill()
-
-    def start(self, worker: int) -> None:
-        self._current[worker] = self._spares.pop(0) if self._spares else self._processes.launch()
-        self._proxy.assign(self._current[worker], worker)
-        self._tasks.create_task(self._restart(self._current[worker], worker))
-
-    def pause(self, worker: int) -> None:
-        self._process(worker).pause()
-
-    def resume(self, worker: int) -> None:
-        self._process(worker).resume()
 
     def write(self, product: int, row: Row | None) -> None:
         self._schema.write(self._connection, product, row)
@@ -283,7 +135,7 @@ class LiveBackend:
         self._proxy.end(incident.fault)
 
     def stop(self) -> None:
-        """`_main` sees that the run is over."""
+        """`_play` sees that the run is over."""
 
     def _take_trace(self) -> LiveTrace:
         """The workers' reports came in no order, and some after the end."""
@@ -303,7 +155,7 @@ class LiveBackend:
         run.redirected.update(self._redis.named)
         return run.trace(
             LiveTrace,
-            self._service.name,
+            self._name,
             size,
             live=True,
             postgres_queries=count,

@@ -7,9 +7,11 @@ from ..errors import ScenarioError
 from ..run.progress import Progress
 from ..scenario import Scenario, faults
 from ..service.interface import Service
+from ..service.program import Program
 from ..trace import Trace
-from .backend import LiveBackend
 from .postgres.server import require_pool, usable_cores
+from .processes.backend import ClassBackend
+from .program.backend import ProgramBackend
 from .redis.cache import Cache, OwnRedis
 from .redis.directory import Directory
 from .redis.proxy import is_of_a_link
@@ -21,13 +23,16 @@ LEAST_MEMORY = 10_000_000  # bytes
 _NOT_OF_REDIS = faults.WorkerFault | faults.Cancel | faults.Ask | faults.Change | faults.DatabaseFault
 
 
-def run(service: Service, scenario: Scenario, servers: Servers, progress: Progress = lambda done: None) -> Trace:
+def run(
+    service: Service | Program, scenario: Scenario, servers: Servers, progress: Progress = lambda done: None
+) -> Trace:
     _require_size(scenario)
     with servers.running():
         _require_playable(scenario, servers.cache)
         _require_capacities(scenario, servers)
         with servers.prepared(scenario.ids) as (scope, dial, schema), schema.connect() as connection:
-            backend = LiveBackend(service, scenario, Directory(servers.cache, scope), schema, connection)
+            given = scenario, Directory(servers.cache, scope), schema, connection
+            backend = ProgramBackend(service, *given) if isinstance(service, Program) else ClassBackend(service, *given)
             # A kernel already runs an event loop on this thread.
             with ThreadPoolExecutor(1, "live run") as thread:
                 result = thread.submit(backend.play, scope, dial)

@@ -65,8 +65,15 @@ class Orders:
         return program.returncode
 
     def send(self, number: int, signum: int) -> None:
-        if self.poll(number) is None:
-            self._programs[number][0].send_signal(signum)
+        """To the program's whole process group, where there are groups."""
+        program = self._programs[number][0]
+        if self.poll(number) is not None:
+            return
+        if sys.platform == "win32":
+            program.send_signal(signum)
+        else:
+            with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group that has only zombies
+                os.killpg(program.pid, signum)
 
     def stop(self, number: int) -> None:
         program, stop_signal = self._programs[number]
@@ -80,6 +87,8 @@ class Orders:
                     member.resume()  # a stopped process sees no signal but SIGKILL
             with suppress(subprocess.TimeoutExpired):
                 program.wait(GRACE)
+        if sys.platform != "win32":
+            self.send(number, signal.SIGKILL)  # the group may have orphans, which are not of the family
         kill(family)
         program.wait()
 

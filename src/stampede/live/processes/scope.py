@@ -103,9 +103,9 @@ class Process:
     def resume(self) -> None:
         self.scope.order("send", self.number, signal.SIGCONT)
 
-    def log_tail(self) -> str:
+    def log_tail(self, most: int = 5) -> str:
         lines = self.log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
-        return "".join(f"\n  {line}" for line in lines[-5:])
+        return "".join(f"\n  {line}" for line in lines[-most:])
 
     def wait_until(self, ready: Callable[[], object]) -> None:
         """Raises, with the end of the log, if the process exits first or takes too long."""
