@@ -165,7 +165,7 @@ def test_a_gap_halts_the_run_at_the_learners_line_whatever_is_caught(feature):
         play(body)
 
 
-@pytest.mark.parametrize("command", ["NOTHING", "OBJECT NOTHING", "CLUSTER INFO", f"CONFIG SET {EVENTS} ?"])
+@pytest.mark.parametrize("command", ["NOTHING", "OBJECT NOTHING", "CLUSTER INFO", "HELLO 4", f"CONFIG SET {EVENTS} ?"])
 def test_what_redis_rejects_too_is_an_ordinary_error(command):
     async def body(redis, db):
         with pytest.raises(exceptions.ResponseError):

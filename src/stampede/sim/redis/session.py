@@ -175,6 +175,8 @@ class Session(FakeSocket):
         return OK
 
     def hello(self, *args: bytes) -> dict[str, Any]:
+        if args and Int.decode(args[0]) not in (2, 3):
+            raise SimpleError("NOPROTO unsupported protocol version")
         version = self._server.info_server_fields()["redis_version"]
         return {**super().hello(*args), "server": "redis", "version": version}
 
