@@ -122,6 +122,11 @@ class OnServers:
         return self.server is None or server_name(str(self.server)) == server_name(address)
 
 
+def hits_server(fault: Fault, address: str) -> bool:
+    """A fault of a live set-up, such as `KillPrimary`, cannot name a server."""
+    return not isinstance(fault, OnServers) or fault.hits(address)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Flush(Instant, OnServers):
     """Redis loses all its keys."""
@@ -306,7 +311,8 @@ class DatabaseFails(Lasting):
             require_number("queries", self.queries, 1, whole=True)
 
 
-RedisFault = Flush | RedisRefuses | RedisHangs | RedisErrors | SlowLink
+LinkFault = RedisRefuses | RedisHangs | SlowLink  # each may hit the links of one worker alone
+RedisFault = LinkFault | Flush | RedisErrors
 DatabaseFault = SlowDatabase | DatabaseFails
 WorkerFault = Kill | Restart | Pause
 SIMULATED = RedisFault | DatabaseFault | WorkerFault | Cancel | Change | Ask | Measure | CallersEdit

@@ -248,10 +248,10 @@ class Simulation:
                 sums.update(memory.measure(process.worker, process.machine, self._loop))
             self.run.sizes.append(Size(self.run.now, sums.pop(memory.REFERENCES, 0), sums["keys in Redis"], sums))
         else:
-            self.network.begin(incident)
+            self.network.begin(incident.fault)
 
     def end(self, incident: Incident) -> None:
-        self.network.end(incident)
+        self.network.end(incident.fault)
 
     def stop(self) -> None:
         self._loop.stop()

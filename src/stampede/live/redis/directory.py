@@ -1,7 +1,8 @@
 """A run's Redis servers: one for each address that the code names."""
 
 from ...errors import Unplayable
-from ...scenario.faults import DEFAULT_SERVER, Fault, Lasting, OnServers, server_name
+from ...run.fault_targets import FaultTargets
+from ...scenario.faults import DEFAULT_SERVER, hits_server, server_name
 from ..processes.scope import ProcessScope
 from .cache import GIVEN, Cache, address_of, total
 
@@ -13,11 +14,11 @@ class Directory:
         """`cache` is prepared already. It is the default server, and supplies the others."""
         self.cache, self._scope = cache, scope
         self.named: list[str] = []  # the addresses that the code's own clients have connected to
-        self._servers = {DEFAULT_SERVER: cache}
+        self.servers = FaultTargets[str, Cache](hits_server)
+        self.servers.add(DEFAULT_SERVER, cache)
         urls = cache.urls()
         # Where the client that the service is given may connect.
         self._given = {} if cache.shared else {address_of(url): url for url in urls}
-        self._lasting: list[Fault] = []  # the faults that hold now, also for a server that is yet to be named
         self._limit: tuple[int, str] | None = None
 
     def is_given(self, address: str) -> bool:
@@ -35,46 +36,25 @@ class Directory:
         name = DEFAULT_SERVER if address == GIVEN else server_name(address)
         if address != GIVEN and address not in self.named:
             self.named.append(address)
-        return name, (self._servers.get(name) or self._add(name)).urls()[0]
+        return name, (self.servers.by_name.get(name) or self._add(name)).urls()[0]
 
     def _add(self, name: str) -> Cache:
-        if len(self._servers) == MAX_SERVERS:
+        if (count := len(self.servers.by_name)) == MAX_SERVERS:
             raise Unplayable(
                 f"A live run has at most {MAX_SERVERS} Redis servers, and {name} is one more. Simulate it."
             )
-        server = self._servers[name] = self.cache.another(len(self._servers), self._scope)
+        server = self.cache.another(count, self._scope)
         if self._limit:
             server.limit(*self._limit)
-        for fault in self._lasting:
-            if _hits(fault, name):
-                server.begin(fault)
-        return server
-
-    def _each(self, fault: Fault | None = None) -> list[Cache]:
-        """Every server, or those that a fault hits. The user's own may have several names, and comes once."""
-        return list(dict.fromkeys(server for name, server in self._servers.items() if _hits(fault, name)))
-
-    def begin(self, fault: Fault) -> None:
-        if isinstance(fault, Lasting):
-            self._lasting.append(fault)
-        for server in self._each(fault):
-            server.begin(fault)
-
-    def end(self, fault: Fault) -> None:
-        self._lasting.remove(fault)
-        for server in self._each(fault):
-            server.end(fault)
+        return self.servers.add(name, server)
 
     def limit(self, maxmemory: int, policy: str) -> None:
         self._limit = maxmemory, policy
         self.cache.limit(maxmemory, policy)
 
     def size(self) -> tuple[int, int]:
-        return total(server.size() for server in self._each())
+        """The user's own server may have several names, and counts once."""
+        return total(server.size() for server in set(self.servers.by_name.values()))
 
     def evictions(self) -> int:
-        return sum(server.evictions() for server in self._each())
-
-
-def _hits(fault: Fault | None, name: str) -> bool:
-    return not isinstance(fault, OnServers) or fault.hits(name)
+        return sum(server.evictions() for server in set(self.servers.by_name.values()))

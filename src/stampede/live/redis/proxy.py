@@ -21,7 +21,7 @@ from ...errors import Unplayable
 from ...run import resp
 from ...run.reaper import allow_many_files
 from ...run.resp import Fields
-from ...scenario.faults import Fault, RedisHangs, RedisRefuses, SlowLink
+from ...scenario.faults import Fault, LinkFault, RedisHangs, RedisRefuses, SlowLink
 from ..processes.scope import HOST
 from .cache import GIVEN
 from .conversation import Conversation, Replied
@@ -33,7 +33,6 @@ OK = b"+OK\r\n"
 
 # Is told of a command: its process, name, key and request.
 Report = Callable[[int, str, Any, int | None], Replied | None]
-LinkFault = RedisRefuses | RedisHangs | SlowLink
 
 
 def is_of_a_link(fault: Fault) -> bool:
@@ -96,11 +95,11 @@ class Proxy:
             self._faults.append(fault)
             self._update()
         if not is_of_a_link(fault):
-            self.directory.begin(fault)
+            self.directory.servers.begin(fault)
 
     def end(self, fault: Fault) -> None:
         if not is_of_a_link(fault):
-            self.directory.end(fault)
+            self.directory.servers.end(fault)
         if isinstance(fault, LinkFault):
             self._faults.remove(fault)
             self._update()

@@ -1,10 +1,13 @@
 """The simulated Redis: fakeredis on virtual time."""
 
+import hashlib
 from typing import Any
 
-from fakeredis._helpers import OK
+from fakeredis._helpers import OK, SimpleError
 
 from ...run.resp import Fields
+from ...scenario.faults import Fault, Flush, RedisErrors, RedisRefuses
+from .rejections import UNBLOCKED
 from .session import Session
 from .state import DISPATCH, ServerState
 
@@ -42,7 +45,35 @@ class Server(ServerState):
             return b"OK"
         return None
 
-    def flush(self) -> None:
+    def begin(self, fault: Fault) -> None:
+        """The links play the faults that are not named here."""
+        match fault:
+            case Flush():
+                self.loop.at(self.loop.now, self._flush)
+            case RedisErrors():
+                self._begin_errors(fault.error)
+            case RedisRefuses(worker=None):
+                self._restart()
+
+    def end(self, fault: Fault) -> None:
+        if isinstance(fault, RedisErrors):
+            self.errors.remove(fault.error)
+
+    def _begin_errors(self, error: str) -> None:
+        self.errors.append(error)
+        if error == "READONLY":
+            for session in list(self.blocked):
+                session.interrupt(SimpleError(UNBLOCKED))
+
+    def _restart(self) -> None:
+        """Lose what Redis does not save with its keys. The links cut the connections."""
+        self.fake.script_cache.clear()
+        self.fake.config.clear()
+        self.fake.started_at = self.loop.wall_time()
+        self.fake.run_id = hashlib.sha1(self.fake.run_id.encode()).hexdigest()
+        self.events.configure(b"")
+
+    def _flush(self) -> None:
         """The keys are lost whatever Redis would say to a client's FLUSHALL."""
         errors, self.errors = self.errors, []
         self._session.answer([b"FLUSHALL"])

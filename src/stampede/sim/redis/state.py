@@ -1,7 +1,6 @@
 """What all connections to the simulated Redis share, with short paths for the commands that make up most traffic."""
 
 import asyncio
-import hashlib
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -20,7 +19,6 @@ from . import gaps
 from .eviction import Memory, payload
 from .keyspace import KeyspaceEvents
 from .lua import Lua
-from .rejections import UNBLOCKED
 
 DISPATCH = object()  # in place of a reply: the command has no short path
 _TTL = re.compile(rb"[1-9]\d{0,8}")
@@ -138,20 +136,6 @@ class ServerState:
             self._changed = False
             for session in list(self.blocked):
                 session.retry()
-
-    def begin_errors(self, error: str) -> None:
-        self.errors.append(error)
-        if error == "READONLY":
-            for session in list(self.blocked):
-                session.interrupt(SimpleError(UNBLOCKED))
-
-    def restart(self) -> None:
-        """Lose what Redis does not save with its keys. The links cut the connections."""
-        self.fake.script_cache.clear()
-        self.fake.config.clear()
-        self.fake.started_at = self.loop.wall_time()
-        self.fake.run_id = hashlib.sha1(self.fake.run_id.encode()).hexdigest()
-        self.events.configure(b"")
 
     def halt(self, cause: str) -> None:
         """The command of `sender` cannot be played."""
