@@ -27,6 +27,7 @@ from stampede import (
     watch,
 )
 from stampede.errors import ScenarioError, Unplayable
+from stampede.scenario.faults import DEFAULT_SERVER
 
 A, B, C = "a.invalid", "b.invalid", "c.invalid"
 
@@ -166,9 +167,28 @@ def test_a_command_on_a_slow_link_is_not_hurried_by_the_closing_behind_it(packag
     play(body, live=live, workers=1, faults=[SlowLink(out=2, at=0.4, until=1)])
 
 
-def test_a_fault_on_a_server_that_nobody_uses_is_an_error():
-    with pytest.raises(ScenarioError, match=f"names the server '{B}:6379'.*Name one of {A}:6379, localhost:6379"):
-        play(lambda given, db: client("redis").ping(), faults=[Flush(at=0, server=f"{B}:6379")])
+@pytest.mark.parametrize("uses_given", [False, True])
+def test_a_fault_on_a_server_that_nobody_uses_is_an_error(uses_given, live):
+    def body(given, db):
+        client("redis").ping()
+        if uses_given:
+            given.get("key")
+
+    used = f"{A}:6379, {DEFAULT_SERVER}" if uses_given else f"{A}:6379"
+    with pytest.raises(ScenarioError, match=f"names the server '{B}:6379'.*Name one of {used}.$"):
+        play(body, live=live, workers=1, faults=[Flush(at=0, server=f"{B}:6379")])
+
+
+def test_the_default_server_counts_as_used_only_if_the_code_tried_it():
+    def body(given, db):
+        client("redis").ping()
+        with pytest.raises(Exception, match="refused"):
+            given.pipeline().get("key").execute()
+
+    refusal = RedisRefuses(server=DEFAULT_SERVER)
+    play(body, faults=[refusal])
+    with pytest.raises(ScenarioError, match="never connected to"):
+        play(lambda given, db: client("redis").ping(), faults=[refusal])
 
 
 def test_an_error_names_the_address_that_the_code_named(package, live):

@@ -82,6 +82,7 @@ class Run:
         self.marks: list[Mark] = []
         self.sizes: list[Size] = []
         self.redirected: set[str] = set()
+        self.uses_default_server = True  # unless the back end finds that the code left it alone
         self.living = list(range(scenario.workers))  # the workers that get requests
         self.running = set(self.living)  # those that have a process, which may still be starting
         self._restarts: dict[int, Incident] = {}  # the latest of each worker that is on its way back
@@ -360,8 +361,9 @@ class Run:
         self.later(delay, start)
 
     def _require_named_servers(self) -> None:
-        """A fault on a server that nobody uses would seem to have been survived."""
-        used = sorted({faults.DEFAULT_SERVER, *self.redirected})
+        """A fault on a server that nobody uses would seem to have been survived. Code with no Redis does survive it."""
+        default = [faults.DEFAULT_SERVER] if self.uses_default_server or not self.redirected else []
+        used = sorted({*default, *self.redirected})
         for fault in self.scenario.faults:
             if isinstance(fault, faults.OnServers) and not any(map(fault.hits, used)):
                 server = without_passwords(str(fault.server))  # it may be a URL

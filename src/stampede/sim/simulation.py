@@ -116,6 +116,7 @@ class Simulation:
                 for task in [*self._loop.failed, *self._loop.tasks]:
                     if task._log_traceback and (error := task.exception()) is not None:
                         self._crashed(error)
+            run.uses_default_server = self.network.is_used(faults.DEFAULT_SERVER)
             size, service = self.network.size(), self._service
             trace = (
                 None

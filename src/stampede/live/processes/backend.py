@@ -13,7 +13,7 @@ from ...errors import Stalled
 from ...run import output
 from ...run.worker import Call
 from ...scenario import Scenario
-from ...scenario.faults import Restart
+from ...scenario.faults import DEFAULT_SERVER, RedisRefuses, Restart
 from ...scenario.shoppers import Arrival
 from ...service.interface import Service
 from ...trace import Command, Mark, Query, Request
@@ -47,6 +47,7 @@ class ClassBackend(LiveBackend):
         self._milestones: dict[str, set[int]] = defaultdict(set)  # the workers that have reached each
         self._killed: set[int] = set()  # processes
         self._in_flight: dict[tuple[int, int], Command] = {}
+        self._sent_directly = False  # a command went to the default server, and not through the proxy
 
     async def _play(
         self, scope: ProcessScope, dial: Dial, access: Access, arrivals: Iterator[tuple[Arrival, bool]]
@@ -71,6 +72,12 @@ class ClassBackend(LiveBackend):
         while not run.over:
             await asyncio.sleep(POLL_INTERVAL)
         await self._wait_for_workers("finished", 15, "finish")
+        run.uses_default_server = self._may_have_used_default_server()
+
+    def _may_have_used_default_server(self) -> bool:
+        """A connection to it shows nothing, since each worker opens a pool. One that is refused leaves no record."""
+        refuses = any(isinstance(fault, RedisRefuses) and fault.hits(DEFAULT_SERVER) for fault in self._scenario.faults)
+        return refuses or self._sent_directly or DEFAULT_SERVER in self._proxy.commanded
 
     def _close(self) -> None:
         for number in range(len(self._processes.processes)) if hasattr(self, "_processes") else ():
@@ -135,6 +142,7 @@ class ClassBackend(LiveBackend):
             case "sent", ticket, name, key, request, time:
                 command = self._in_flight[process, ticket] = Command(name, key, worker, request, time - origin)
                 run.commands.append(command)
+                self._sent_directly = True
             case "ran", ticket, found, rejected, time:
                 command = self._in_flight.pop((process, ticket))
                 command.ran, command.found, command.rejected = time - origin, found, rejected

@@ -59,6 +59,7 @@ class Proxy:
         self.connections: set[_Connection] = set()
         self.held: Counter[int] = Counter()  # the processes whose replies wait
         self.workers: dict[int, int] = {}  # by process. One that waits for a Restart is no worker's yet.
+        self.commanded: set[str] = set()  # the servers that were sent a command through here
         self._faults: list[LinkFault] = []
 
     async def open(self, detour: bool = False) -> Access:
@@ -268,6 +269,7 @@ class _Connection(asyncio.Protocol):
             raise Unplayable(reason)
         name, key = resp.name_and_key(fields)
         error = directory.cache.screen(self._server, self._database, name, fields)
+        self._proxy.commanded.add(self._server)
         replied = self._proxy.report(self._process, name, key, self._request)
         if error:  # Redis rejects this too, so a transaction that it is part of does not run
             self._send([b"STAMPEDE.REFUSED"], replied, instead=f"-ERR {error}\r\n".encode())

@@ -41,6 +41,7 @@ class Link:
         self.loop: Loop = server.loop
         self.timeout = scenario.redis_timeout
         self.refusing = self.hanging = False
+        self.is_used = False  # a client has sent a command, or tried to connect
         self.stateful = False  # the given client's pool has a connection with state, such as another database
         self.wires: dict[Closable, None] = {}  # the open connections
         self._scheduler, self._commands = run.scheduler, run.commands
@@ -58,6 +59,7 @@ class Link:
 
     def record(self, name: str, key: Any, payload: Any, database: int = 0) -> Command:
         """`payload` and `database` are for the step recorder. `payload` is the fields, or the key of a plain GET."""
+        self.is_used = True
         command = Command(name, key, self.worker, REQUEST.get(), self.loop.now)
         self._commands.append(command)
         return command

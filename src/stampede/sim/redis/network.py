@@ -55,6 +55,9 @@ class Network:
             if link.worker == worker:
                 link.hang_up()
 
+    def is_used(self, server: str) -> bool:
+        return any(link.is_used for link in self._links.by_name.values() if link.server.name == server)
+
     def begin(self, fault: faults.Fault) -> None:
         self._servers.begin(fault)
         self._links.begin(fault)

@@ -24,6 +24,7 @@ Sent = tuple[list[tuple[Fields, Command | None]], float, asyncio.Task[Any] | Non
 
 async def connect(link: Link, receive: Callable[[bytes], None], *, given: bool = False) -> "Wire":
     """Opening takes no time, but a refusal takes a round trip. `given` is for the client that the service is given."""
+    link.is_used = True
     if link.refusing:
         await asyncio.sleep(sum(link.legs()))
         raise ConnectionRefusedError(_ECONNREFUSED, "Connection refused")
