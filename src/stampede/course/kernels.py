@@ -1,4 +1,7 @@
-"""Finds the notebooks that have a running kernel. Their tabs may hold edits that are not saved."""
+"""Finds the notebooks that have a running kernel. Their tabs may hold edits that are not saved.
+
+An open tab that has no kernel cannot be detected.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""Reads whose a file is from the name that Canvas, Moodle or Blackboard gave it. docs/grading.md has the sources."""
+"""Reads whose a file is from the name that Canvas, Moodle or Blackboard gave it. docs/grading.md has the sources.
+
+Canvas writes okaforada_LATE_4101_90001_lab.ipynb, with the student's id and then the upload's number, or for an
+anonymous download anon_aB3dE_90001_lab.ipynb. Moodle writes Ada Okafor_77_assignsubmission_file/lab.ipynb, in folders
+or not, with the participant number. Blackboard writes Lab 1_aokafor_attempt_2026-03-01-10-15-00_lab.ipynb.
+"""
 
 import os
 import re

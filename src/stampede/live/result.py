@@ -1,4 +1,7 @@
-"""A live run's trace, and whether its traffic was sent as planned."""
+"""A live run's trace, and whether its traffic was sent as planned.
+
+A command that got no connection is not recorded, and `postgres_queries` lacks queries that left the queue unserved.
+"""
 
 import math
 from bisect import bisect

@@ -178,7 +178,10 @@ class Run:
         self._backend.send(request)
 
     def _serve_backlog(self) -> None:
-        """Each free sync worker takes the oldest request, even one whose shopper has left, as gunicorn's do."""
+        """Each free sync worker takes the oldest request, even one whose shopper has left, as gunicorn's do.
+
+        The queue outlives a worker. A pinned request, and any `Ask`, waits for its own worker instead.
+        """
         while self._backlog and not self.over:
             if not (free := [worker for worker in self.living if self._accepting[worker] and not self.pauses[worker]]):
                 return

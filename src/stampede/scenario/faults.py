@@ -178,7 +178,10 @@ class Cancel(Instant):
 
 @dataclass(frozen=True)
 class Change(Instant):
-    """A product is created, repriced if it exists, or deleted. With `notify`, `on_change` runs on `worker`."""
+    """A product is created, repriced if it exists, or deleted. With `notify`, `on_change` runs on `worker`.
+
+    That call is lost if its worker dies, or if no worker is up.
+    """
 
     product: int
     _: KW_ONLY
@@ -234,7 +237,10 @@ class Pause(Lasting):
 
 @dataclass(frozen=True, kw_only=True)
 class RedisRefuses(Lasting, OnServers):
-    """Connections to Redis break and new ones are refused, for all workers or for one. The keys stay."""
+    """Connections to Redis break and new ones are refused, for all workers or for one. The keys stay.
+
+    For all workers it is a restart, so loaded scripts and the effects of CONFIG SET are lost.
+    """
 
     worker: int | None = None
     label = "Redis refuses"
@@ -254,6 +260,10 @@ class RedisErrors(Lasting, OnServers):
 
     With "OOM" it is full, and rejects what needs memory. With "READONLY" it has become a replica, and rejects every
     write. With "LOADING" it is reading its data from the disk, and rejects reads too.
+
+    redis-py raises OutOfMemoryError, ReadOnlyError and BusyLoadingError, which is a ConnectionError. Errors may
+    overlap. In the simulator keys expire as usual, although a real replica only hides them and sends no `expired`
+    event.
     """
 
     error: str = "OOM"

@@ -1,6 +1,9 @@
 """Interrupts threads between the lines of the user's code, as a real machine may. Only a shuffled run does so.
 
 The seed picks some lines, and every thread gives way before those. So a race survives when its traffic is shrunk.
+
+Any boundary between two lines counts. Some versions of CPython never switch between two lines that call nothing, but
+Python does not promise that. A thread is not interrupted while it imports a module.
 """
 
 import asyncio

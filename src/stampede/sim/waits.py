@@ -1,4 +1,7 @@
-"""Notices compiled code that waits on the real clock, which would pass for no time at all."""
+"""Notices compiled code that waits on the real clock, which would pass for no time at all.
+
+It takes two samples in which the thread sleeps at one line, so a wait of under about 0.1 s can go unnoticed.
+"""
 
 import os
 import sys

@@ -3,6 +3,9 @@
 Widgets end with their kernel, so the chart is also kept in an ordinary output below them. The widgets' style hides
 that output while they work. The output's style hides the widgets, or the error in their place, once they do not.
 An untrusted notebook shows neither widgets nor styles, which leaves the same chart.
+
+Saved sliders go on working after a reload of the page, but JupyterLab then saves no newer chart until their cell is run
+again.
 """
 
 import base64

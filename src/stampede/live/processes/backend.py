@@ -1,4 +1,8 @@
-"""The live back end of a class: it starts the workers' processes, passes orders to them, and takes their reports."""
+"""The live back end of a class: it starts the workers' processes, passes orders to them, and takes their reports.
+
+The process for a `Restart` is launched beforehand, so that Python's start-up neither adds to `after` nor slows the
+traffic. When `start()` fails repeatedly, further ones are launched during the run.
+"""
 
 import asyncio
 import hmac

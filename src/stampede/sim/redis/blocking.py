@@ -49,6 +49,8 @@ def pace_listeners() -> None:
     """The thread of `run_in_thread` by default polls with no pause, and so would stop the virtual clock.
 
     In that case it waits instead, and a message or `stop` ends the wait at once.
+
+    Its health checks can be up to IDLE_POLL late, and so can `stop` while it has no subscription.
     """
     for package in filter(sys.modules.__contains__, network.CLIENTS):
         module: Any = sys.modules[package].client
