@@ -86,6 +86,8 @@ def readers_folder(monkeypatch, tmp_path):
     (tmp_path / "access.log").write_text("".join(line.format(second, second % 7) for second in range(60)))
     (tmp_path / "submissions").mkdir()
     shutil.copy(ROOT / "solutions" / "01-stampede.ipynb", tmp_path / "submissions" / "student.ipynb")
+    shutil.make_archive(tmp_path / "submissions", "zip", tmp_path / "submissions")
+    (tmp_path / "grades.csv").write_text("Student,ID,Section,Lab 1 (8)\n    Points Possible,,,10\nstudent,41,A,\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(board.scoreboard.__kwdefaults__, "failures", ["cancelled request"])
