@@ -1,13 +1,16 @@
 """How fast the course feels, in one run: `uv run python benchmarks/speed.py [PART]...`
 
-The parts are peers, cores, sliders, checks, scale and logs. The tables are Markdown, for docs/speed.md.
+The parts are peers, cores, sliders, checks, scale, logs and programs. The tables are Markdown, for docs/speed.md.
 """
 
 import importlib
 import io
+import shlex
+import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
@@ -20,7 +23,7 @@ from apachelogs import COMBINED, LogParser
 from peers import CacheAside, Mutex, OwnClient, model, stock
 from tabulate import tabulate
 
-from stampede import Change, Scenario, Traffic, Zipf, compare, exercises, simulate, size
+from stampede import Change, Program, Scenario, Traffic, Zipf, check, compare, exercises, scoreboard, simulate, size
 from stampede.checking.checker import examine
 from stampede.run.supervisor import CORES
 from stampede.service.packing import pack
@@ -169,7 +172,28 @@ def logs():
             yield [name, f"{took:.1f}", f"{used:.1f}", f"{used / first:.1f}", f"{peak:.0f}" if job is sized else ""]
 
 
-PARTS = {part.__name__: part for part in (peers, cores, scale, logs, checks, sliders)}
+def programs():
+    """A distorted run is played again, so a time counts only beside its verdicts."""
+    yield ["Run", "Time (s)", "Verdicts"]
+    subprocess.run(["go", "build"], cwd=ROOT / "examples/go", check=True)
+    subprocess.run(["mvn", "--quiet", "package"], cwd=ROOT / "examples/java", check=True, stdout=subprocess.DEVNULL)
+    examples = shlex.quote(str(ROOT / "examples"))
+    go, java = (Program(f"{start} mutex", ttl=3) for start in (f"{examples}/go/shop", f"sh {examples}/java/run.sh"))
+
+    def row(program):
+        verdicts = Counter(score.verdict for score in scoreboard({"row": program}).scores["row"].values())
+        return ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+
+    for name, job in {
+        "A row of the board, Go": partial(row, go),
+        "A row of the board, Java": partial(row, java),
+        "`check mutex`, Go": lambda: repr(check("mutex", go)).removeprefix("mutex: "),
+    }.items():
+        began, verdicts = time.perf_counter(), job()
+        yield [name, f"{time.perf_counter() - began:.0f}", verdicts]
+
+
+PARTS = {part.__name__: part for part in (peers, cores, scale, logs, checks, sliders, programs)}
 
 
 @click.command(help=__doc__)

@@ -36,7 +36,8 @@ def test_a_live_run_says_what_is_missing(no_servers):
 def test_the_doctor_says_how_to_install(no_servers, monkeypatch, system, advice):
     monkeypatch.setattr(programs, "sys", type("sys", (), {"platform": system}))
     result = CliRunner().invoke(main, ["doctor"])
-    assert result.exit_code == 0 and result.output.count("missing") == 4 and advice in result.output
+    assert result.exit_code == 0 and result.output.count("missing") == 8 and advice in result.output
+    assert "other languages need go, javac, mvn, node" in result.output
 
 
 @pytest.mark.live(timed=False)

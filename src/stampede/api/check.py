@@ -19,7 +19,9 @@ from ..run.progress import watcher
 from ..scenario.source import expression
 from ..scenario.timings import QUERY_TIME, TTL, Timings
 from ..service.files import FileService
+from ..service.program import Program
 from ..trace import Trace
+from .programs import check_program, ttl_for
 from .services import Playable, service_of
 from .watch import watch_failure
 
@@ -41,11 +43,16 @@ def check(
     which `seed` draws. `runs` is about how many of those.
     `ttl` and `query_time` scale the scenarios and the limits to your own shop. The class's prints are dropped, since
     a check makes thousands of requests. `replay` shows them. The result is true only if the class kept each promise
-    that `allow` does not name, so `assert check(...)` works.
+    that `allow` does not name, so `assert check(...)` works. A `Program` meets the examples alone, in real time.
     """
     if not isinstance(exercise, str):
         raise StampedeError('The exercise\'s name comes first, as in check("cache-aside", ProductService).')
-    found, service, timings = exercises.find(exercise).allowing(allow), service_of(cls), Timings(ttl, query_time)
+    found, timings = exercises.find(exercise).allowing(allow), Timings(ttl_for([cls], ttl), query_time)
+    if isinstance(cls, Program):
+        if runs is not None:
+            raise StampedeError("A program meets the examples alone, so leave out runs.")
+        return _told(check_program(found, cls, only=only, seed=seed, timings=timings), replace(cls, ttl=timings.ttl))
+    service = service_of(cls)
     with watcher.get().progress(exercise) as progress, watcher.get().preview() as preview:
         report = examine(
             found, service, only=only, seed=seed, runs=runs, timings=timings, progress=progress, found=preview
@@ -70,6 +77,16 @@ def check(
             stuck = f"Stuck?    {'from stampede import hint; ' * (not found.lab)}hint({names})"
             steps += wording.defence_step(verdict) if is_own_code else [stuck]
         _say(wording.explanation(verdict, _name_of(cls), *steps))
+        if number == 0:
+            _draw(verdict)
+    return report
+
+
+def _told(report: Report, program: Program) -> Report:
+    """Prints a program's report."""
+    _say(wording.overview(report, "runs=", None))
+    for number, verdict in enumerate(wording.worth_explaining(report)):
+        _say(wording.explanation(verdict, program, *wording.consequences(report, verdict)))
         if number == 0:
             _draw(verdict)
     return report

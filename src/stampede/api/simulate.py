@@ -59,28 +59,35 @@ def play_all(
 ) -> Generator[Trace | ServiceError, None, None]:
     """Each run's trace, or why it was halted. Simulations run side by side, and live runs in turn.
 
-    A program's run is played up to `attempts` times, until it is not distorted.
+    A program has so many `attempts` at a run that is not distorted.
     """
     simulated = [] if live else [(service, scenario) for service, scenario in runs if not isinstance(service, Program)]
     if len(simulated) == len(runs):
         yield from sim.run_all(simulated, progress)
         return
-    from ..live.runner import run  # the simulator does without psycopg
-
     results = list(sim.run_all(simulated, lambda _: None)) if simulated else []  # first, or they would take the CPU
     with servers_for(live).running() as servers:
         for done, (service, scenario) in enumerate(runs):
-            if not (live or isinstance(service, Program)):
+            if live or isinstance(service, Program):
+                tries = attempts if isinstance(service, Program) else 1
+                yield play_live(service, scenario, servers, lambda share: progress((done + share) / len(runs)), tries)  # noqa: B023
+            else:
                 yield results.pop(0)
-                continue
-            try:
-                for _ in range(attempts if isinstance(service, Program) else 1):
-                    trace = run(service, scenario, servers, lambda share: progress((done + share) / len(runs)))  # noqa: B023
-                    if not trace.warning:
-                        break
-                yield trace
-            except ServiceError as error:
-                yield error
+
+
+def play_live(
+    service: Service | Program, scenario: Scenario, servers: "Servers", progress: Progress, attempts: int
+) -> Trace | ServiceError:
+    """The first run that is not distorted, or else the last of the `attempts`."""
+    from ..live.runner import run  # the simulator does without psycopg
+
+    try:
+        for _ in range(attempts):
+            if not (trace := run(service, scenario, servers, progress)).warning:
+                break
+    except ServiceError as error:
+        return error
+    return trace
 
 
 def servers_for(live: "bool | Servers") -> "Servers":

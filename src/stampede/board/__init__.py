@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import exercises, sim
-from ..api.services import Playable, service_of
+from ..api.programs import ATTEMPTS, ttl_for
+from ..api.services import Playable, service_or_program
 from ..api.simulate import play_all, simulate
 from ..checking.scale import Scale
 from ..errors import StampedeError, require_id
@@ -18,12 +19,13 @@ from ..service import network, versions
 from ..service.files import FileService
 from ..service.interface import Service
 from ..service.packing import pack
+from ..service.program import Program
 from ..solutions import solution
 from ..trace import Trace
 from .failures import FAILURES, REPEATS, Failure, find
 from .libraries import LIBRARIES
 from .picture import Board
-from .scores import NO_CACHE, NO_QUERY, Score, combined, has_no_cache, never_queries, score
+from .scores import NO_CACHE, NO_QUERY, Score, combined, has_no_cache, never_queries, score, unless_distorted
 
 if TYPE_CHECKING:
     from ..live.servers import Servers
@@ -51,8 +53,13 @@ def _failures(timings: Timings) -> list[Failure]:
     return [failure.scaled(Scale.of(timings)) for failure in FAILURES]
 
 
+def _playable(given: Playable, timings: Timings) -> Service | Program:
+    played = service_or_program(given)
+    return replace(played, ttl=timings.ttl) if isinstance(played, Program) else played
+
+
 def _play(
-    cells: Sequence[tuple[str, Service, Failure]], seed: int, live: "bool | Servers", progress: Progress
+    cells: Sequence[tuple[str, Service | Program, Failure]], seed: int, live: "bool | Servers", progress: Progress
 ) -> tuple[dict[tuple[str, str], Score], dict[str, set[str]]]:
     """Each cell's score, and the addresses that each row's own clients named. A broken cell is played no further."""
     scores: dict[tuple[str, str], Score] = {}
@@ -60,11 +67,12 @@ def _play(
     for turn, (start, share) in enumerate([(0, 0.75), (0.75, 0.25)]):
         scenarios = [list(failure.examples)[turn] for _, _, failure in cells]
         runs = [(cls, failure.scenario(name, seed)) for (_, cls, failure), name in zip(cells, scenarios, strict=True)]
-        with closing(play_all(runs, live, lambda done: progress(start + share * done))) as results:  # noqa: B023
-            for (row, _, failure), name, result in zip(cells, scenarios, results, strict=True):
-                scores[row, failure.name] = combined(
-                    failure, scores.get((row, failure.name)), score(failure, name, result)
-                )
+        with closing(play_all(runs, live, lambda done: progress(start + share * done), ATTEMPTS)) as results:  # noqa: B023
+            for (row, cls, failure), name, result in zip(cells, scenarios, results, strict=True):
+                earlier, later = scores.get((row, failure.name)), score(failure, name, result)
+                if isinstance(cls, Program):
+                    later = unless_distorted(later)
+                scores[row, failure.name] = combined(failure, earlier, later)
                 redirected[row].update(getattr(result, "redirected", ()))
         cells = [cell for cell in cells if scores[cell[0], cell[2].name].verdict in ("held", "untested")]
     return scores, redirected
@@ -82,9 +90,9 @@ def scoreboard(
 ) -> Board:
     """Play every failure against the course's rows and against your `services`: `scoreboard({"Mine": Mine})`.
 
-    Each service is a class or the path of a Python file. `beside` and `failures` choose rows and columns by name.
-    `seed` fixes the traffic, and `live` is as in `simulate`. `ttl` and `query_time` scale the failures to your own
-    shop. A live or scaled board has only the rows that you name.
+    Each service is a class, the path of a Python file or a `Program`. `beside` and `failures` choose rows and columns
+    by name. `seed` fixes the traffic, and `live` is as in `simulate`. `ttl` and `query_time` scale the failures to
+    your own shop. A live or scaled board has only the rows that you name.
     """
     services = {} if services is None else services
     if not isinstance(services, Mapping) or not all(isinstance(name, str) for name in services):
@@ -92,13 +100,13 @@ def scoreboard(
     if isinstance(beside, str) or isinstance(failures, str):
         raise StampedeError('beside and failures are lists of names, as in beside=["mutex"], failures=["hot key"].')
     require_id("seed", seed)
-    timings = Timings(ttl, query_time)
+    timings = Timings(ttl_for(services.values(), ttl), query_time)
     everything, scaled = _failures(timings), timings != Timings()
     if scaled and beside:
         raise StampedeError("The course's own rows are written for its own TTL and query time. Leave them out.")
     columns = everything if failures is None else [find(name, everything) for name in failures]
     ours = {row: pack(service(row)) for row in (beside if beside is not None else () if live or scaled else rows())}
-    theirs = {f"{name} (yours)" if name in ours else name: service_of(cls) for name, cls in services.items()}
+    theirs = {f"{name} (yours)" if name in ours else name: _playable(cls, timings) for name, cls in services.items()}
     if not (columns and (ours or theirs)):
         raise StampedeError("This board would be empty. Give it at least one service and one failure.")
 
@@ -139,9 +147,10 @@ def play(
 
     That is the scenario which broke the cell, or else the column's first. `scenario` names another.
     """
-    column, played = find(failure, _failures(Timings(ttl, query_time))), service_of(cls)
+    timings = Timings(ttl_for([cls], ttl), query_time)
+    column, played = find(failure, _failures(timings)), _playable(cls, timings)
     if scenario is None:
         with each_traceback_once():
-            scores, _ = _play([("", played, column)], seed, False, lambda _: None)
+            scores, _ = _play([("", played, column)], seed, isinstance(cls, Program) and live, lambda _: None)
         scenario = scores["", failure].scenario
     return simulate(played, column.scenario(scenario, seed), live=live, quiet=True)

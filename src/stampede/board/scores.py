@@ -11,6 +11,7 @@ from ..trace.problems import plural
 from .failures import Failure
 
 Rating = Literal["held", "broke", "untested", "halted"]
+DISTORTED = "distorted"  # the headline of a cell with no verdict
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,17 @@ def score(failure: Failure, scenario: str, trace: Trace | ServiceError) -> Score
     return Score(verdict, headline, figures, "\n".join(notes), trace.warning, scenario=scenario)
 
 
+def unless_distorted(score: Score) -> Score:
+    """A program's run that was distorted at each attempt has no verdict."""
+    return replace(score, verdict="untested", headline=DISTORTED, note="") if score.warning else score
+
+
 def combined(failure: Failure, earlier: Score | None, later: Score) -> Score:
-    """A cell is held once a scenario has put it to the test, and until one breaks it."""
+    """A cell is held once a scenario has put it to the test, and until one breaks it or has no verdict."""
+    if later.headline == DISTORTED:
+        return later
+    if earlier is not None and earlier.headline == DISTORTED:
+        return earlier if later.verdict in ("held", "untested") else later
     if earlier is not None and earlier.held and later.verdict in ("held", "untested"):
         return replace(earlier, warning=earlier.warning or later.warning)
     if failure.at_expiry and earlier is not None and not earlier.held and later.verdict in ("held", "broke"):

@@ -126,6 +126,12 @@ class History:
     def asker(self, query: Query) -> Request | None:
         return None if query.request is None else self._all_requests[query.request]
 
+    def possible_askers(self, query: Query) -> list[Request]:
+        """A program does not say which request a query is for, so it may be any that its worker has for the product."""
+        if (asker := self.asker(query)) or not self.real.live:
+            return [asker] if asker else []
+        return [r for r in self.requests_for(query.product, query.asked, query.asked) if r.worker == query.worker]
+
     def exists(self, product: int | None, time: float) -> bool:
         earlier: list[Any] = [change.fault for change in self.changes_of(product) if change.start <= time]
         return not earlier[-1].delete if earlier else product in self.catalogue

@@ -126,7 +126,7 @@ def play_examples(
             if len(promises) > 1:
                 shared[repr(scenario)] = run
             rules = [*promise.rules, *promise.in_examples, *(() if example.overload else basics)]
-            if failed := _failure(promise, run, rules, story, scenario, dice):
+            if failed := failure_in(promise, run, rules, story, scenario, dice):
                 return replace(failed, runs=verdict.runs, redirected=verdict.redirected | failed.redirected)
             assert isinstance(run, History)
             if verdict.status == "untested" and promise.rule.is_tested_by(run):
@@ -223,7 +223,7 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
         )
     run = _unwritten(_play(service, scenario, promise.scale))
     story = tell(promise.scale.stretch(scenario), run.real if isinstance(run, History) else None)
-    if not (verdict := _failure(promise, run, promise.rules, story, scenario, seed, generated=True)):
+    if not (verdict := failure_in(promise, run, promise.rules, story, scenario, seed, generated=True)):
         raise ServiceError(
             f"{promise.name} was broken in a run, and kept when that run was played again. So the class depends "
             "on something outside the run, such as a file or the order of a set of tasks. Remove that."
@@ -231,7 +231,7 @@ def explain(promise: Promise, service: Service, failure: Counterexample, seed: i
     yield _sent(verdict)
 
 
-def _failure(
+def failure_in(
     promise: Promise,
     run: Result,
     rules: Sequence[Rule[Any]],

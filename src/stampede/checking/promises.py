@@ -1,6 +1,6 @@
 """What an exercise is made of: promises, each with a rule and chosen examples, and spaces of scenarios to search."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -51,6 +51,9 @@ class Exercise:
     spaces: Sequence[Space] = ()
     queries_per_ttl: int = 600  # the fewest for which its promises are fair; the course's own shop has 600
     longest_ttl: int = LONGEST_TTL  # less if its examples keep a key busy for a whole TTL
+    # Given if a program can be checked. For each promise that real time cannot judge as it stands, it has the fields
+    # that change, or else the reason why the promise is not tried.
+    for_programs: Mapping[str, Mapping[str, Any] | str] | None = None
     allowed: frozenset[str] = frozenset()  # the promises whose failure the user knows and accepts
 
     @property

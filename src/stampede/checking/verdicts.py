@@ -42,6 +42,7 @@ class Verdict:
     same_as: str | None = None  # the earlier promise whose failure explains this verdict too
     slip: bool = False  # a halt or a mistake such as a misspelt name broke it, so the promise's hints would mislead
     allowed: bool = False  # it is broken or not put to the test, and the user accepts that
+    out_of_reach: bool = False  # it was not tried, since no program can be held to it
 
     @property
     def outcome(self) -> str:
@@ -74,6 +75,7 @@ class Report:
     coverage: Played = Played()
     notices: Sequence[str] = ()  # on how the runs were played
     versions: Mapping[str, str] = field(default_factory=dict)  # that the user's own code was played with
+    searched: bool = True  # or else only the examples were played
 
     @property
     def runs(self) -> int:
@@ -89,12 +91,16 @@ class Report:
         return {verdict.promise.name for verdict in self.verdicts if verdict.status == "passed"}
 
     @property
+    def in_reach(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if not verdict.out_of_reach]
+
+    @property
     def status(self) -> Status:
-        if self.count("failed") or self.count("not tried"):
+        if any(verdict.status in ("failed", "not tried") for verdict in self.in_reach):
             return "failed"
         if self.count("not attempted"):
             return "unfinished" if self.count("passed") else "not attempted"
-        return "untested" if self.count("untested") else "passed"
+        return "untested" if self.count("untested") or self.count("not tried") else "passed"
 
     @property
     def passed(self) -> bool:
@@ -102,8 +108,8 @@ class Report:
 
     @property
     def accepted(self) -> bool:
-        """Whether each promise is kept or allowed."""
-        return all(verdict.status == "passed" or verdict.allowed for verdict in self.verdicts)
+        """Whether each promise that could be tried is kept or allowed, and there was one."""
+        return bool(self.in_reach) and all(verdict.status == "passed" or verdict.allowed for verdict in self.in_reach)
 
     def __bool__(self) -> bool:
         return self.accepted

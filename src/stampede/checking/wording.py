@@ -10,6 +10,7 @@ import click
 from .. import sim
 from ..scenario.source import as_code
 from ..service import versions
+from ..service.program import Program
 from ..trace.digest import Digest, digest
 from ..trace.outline import outline
 from ..trace.problems import plural
@@ -41,7 +42,7 @@ def overview(report: Report, option: str, runs: int | None) -> str:
         words = "(Allowed.) " * verdict.allowed + verdict.promise.statement
         statement = f"\n{' ' * (width + 10)}".join(textwrap.wrap(words, WIDTH - width - 10))
         lines.append(f"  {click.style(mark, fg=colour)}  {verdict.promise.name:{width}}  {statement}")
-    if report.passed:
+    if report.passed and report.searched:
         more = min(10 * max(report.exercise.runs, runs or 0), MOST_RUNS)
         advice = f" For a longer search, {'add' if runs is None else 'use'} {option}{more}." * (more != runs)
         lines.append(textwrap.fill(f"It survived {plural(report.runs, 'run')}: {_covered(report)}.{advice}", WIDTH))
@@ -79,7 +80,7 @@ def _covered(report: Report) -> str:
 
 def worth_explaining(report: Report) -> list[Verdict]:
     """The first failure of each cause, or with none, the first promise that is not kept. Allowed ones come last."""
-    unkept = [verdict for verdict in report.verdicts if verdict.status != "passed" and not verdict.allowed]
+    unkept = [verdict for verdict in report.in_reach if verdict.status != "passed" and not verdict.allowed]
     failed = [verdict for verdict in unkept if verdict.status == "failed" and verdict.same_as is None]
     return (failed or unkept[:1]) + [verdict for verdict in report.verdicts if verdict.allowed and not verdict.same_as]
 
@@ -94,14 +95,14 @@ def consequences(report: Report, cause: Verdict) -> list[str]:
     return lines
 
 
-def explanation(verdict: Verdict, service: str | None, *next_steps: str) -> str:
-    """`service` is the name by which the reader's code knows the class."""
+def explanation(verdict: Verdict, service: str | Program | None, *next_steps: str) -> str:
+    """`service` is the name by which the reader's code knows the class, or is a program."""
     lines = [textwrap.fill(line, WIDTH, subsequent_indent=" " * 10) for line in verdict.message.splitlines()]
     heading = click.style(f"{verdict.promise.name}: {verdict.outcome}", bold=True)
     return "\n".join(["", heading, *(f"  {line}" for line in [*lines, *next_steps]), *to_paste(verdict, service)])
 
 
-def to_paste(verdict: Verdict, service: str | None) -> list[str]:
+def to_paste(verdict: Verdict, service: str | Program | None) -> list[str]:
     # A scenario may list a thousand requests or faults, which its story tells better. A slip needs no scenario.
     most = 3 * MOST_LINES if verdict.generated else 0 if verdict.halt else MOST_LINES
     if verdict.scenario and len(code := as_code(verdict.scenario, service)) <= most:
@@ -141,7 +142,8 @@ def digest_of(verdict: Verdict, **confinement: Any) -> Digest:
     """
     if not (failure := verdict.failure):
         return Digest()
-    if failure.is_too_long or not (played := sim.record(failure.trace, failure.selection, **confinement)):
+    repeats = not (failure.is_too_long or failure.trace.live)
+    if not repeats or not (played := sim.record(failure.trace, failure.selection, **confinement)):
         return digest(failure, Replay(outline(failure.trace, failure.selection), {}), None)
     if not failure.faults:
         return digest(failure, played, None)

@@ -1,4 +1,4 @@
-"""`stampede compare`: the scoreboard, with a row for each file."""
+"""`stampede compare`: the scoreboard, with a row for each file and program."""
 
 import json
 import sys
@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..api.services import Playable
 from ..errors import Unplayable
+from ..service.program import Program
 from ..sim import load_service
 from . import junit
 from .run import may_be_live, scalable
@@ -26,6 +28,13 @@ _OUTCOMES: dict[str, junit.Outcome] = {"held": "passed", "broke": "failure", "un
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--program",
+    "programs",
+    multiple=True,
+    metavar="COMMAND",
+    help="A service in any language, as one more FILE. It is played live. May be repeated.",
+)
 @click.option("--beside", multiple=True, metavar="ROW", help="Only this row of the course's own. May be repeated.")
 @click.option("--alone", is_flag=True, help="None of the course's own rows.")
 @click.option("--failure", "failures", multiple=True, metavar="NAME", help="Only this failure. May be repeated.")
@@ -50,6 +59,7 @@ _OUTCOMES: dict[str, junit.Outcome] = {"held": "passed", "broke": "failure", "un
 @junit.option
 def compare(
     files: tuple[Path, ...],
+    programs: tuple[str, ...],
     beside: tuple[str, ...],
     alone: bool,
     failures: tuple[str, ...],
@@ -74,13 +84,14 @@ def compare(
         raise click.UsageError("Give --alone or --beside, not both.")
     if required and allowed:
         raise click.UsageError("Give --require or --allow, not both. --allow requires all that it does not name.")
-    if (required or allowed) and not files:
+    if (required or allowed) and not (files or programs):
         raise click.UsageError(f"{'--require' if required else '--allow'} judges your own files. Name at least one.")
     with junit.report(junit_file, "scoreboard") as suites:
         named = [find(name).name for name in (*required, *allowed)]
         columns = list(dict.fromkeys([*failures, *named])) if failures else None
         with redirect_stdout(sys.stderr):  # the learner's prints stay out of the result
-            services = {str(file): load_service(file) for file in files}
+            services: dict[str, Playable] = {str(file): load_service(file) for file in files}
+            services |= {command: Program(command) for command in programs}
             rows = () if alone else beside or None
             board = scoreboard(
                 services, beside=rows, failures=columns, seed=seed, ttl=ttl, query_time=query_time, live=live

@@ -37,6 +37,11 @@ def scalable(command: Callable[..., None]) -> Callable[..., None]:
     return ttl(query_time(command))
 
 
+program_option = click.option(
+    "--program", metavar="COMMAND", help="A service in any language, in place of FILE. It is played live."
+)
+
+
 def require_file_or_program(file: Path | None, program: str | None) -> None:
     if (file is None) == (program is None):
         raise click.UsageError('Give either FILE or --program "COMMAND".')
@@ -66,6 +71,11 @@ def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
     return match(fields(command))
 
 
+def _has_only_programs(options: dict[str, Any]) -> bool:
+    """They are always played live, so they need no --live."""
+    return bool(options.get("program") or options.get("programs") and not options["files"])
+
+
 def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --live and the URLs. The command gets them as one `live`: False, or servers that are yet to be started."""
 
@@ -73,7 +83,7 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
     @own_servers
     @wraps(command)
     def choose(live: bool, redis_url: str | None, postgres_url: str | None, **options: Any) -> None:
-        if live or (redis_url or postgres_url) and options.get("program"):
+        if live or (redis_url or postgres_url) and _has_only_programs(options):
             from ..live.servers import Servers  # slow to import
 
             command(live=Servers(redis_url, postgres_url), **options)
@@ -87,7 +97,7 @@ def may_be_live(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--program", metavar="COMMAND", help="A service in any language, in place of FILE. It is played live.")
+@program_option
 @click.option("--ttl", default=TTL, help="The program's CACHE_TTL, in seconds.")
 @click.option("--rate", default=1000.0, help="Requests a second.")
 @click.option("--seconds", default=1.0, help="How long the traffic lasts.")

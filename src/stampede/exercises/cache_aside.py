@@ -4,4 +4,6 @@ from ..checking import Exercise
 from ..checking.generators import everyday
 from .shared.promises import FEWEST_QUERIES, basics
 
-EXERCISE = Exercise("cache-aside", "01-stampede", basics(), spaces=[everyday(runs=48)], queries_per_ttl=FEWEST_QUERIES)
+EXERCISE = Exercise(
+    "cache-aside", "01-stampede", basics(), spaces=[everyday(runs=48)], queries_per_ttl=FEWEST_QUERIES, for_programs={}
+)

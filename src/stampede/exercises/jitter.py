@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ..checking import Example, Exercise, History, Promise, generators, rules
 from ..checking.rules.expiry import reloads
-from ..scenario import Ask, Burst, Phase, Scenario, Silence
+from ..scenario import Ask, Burst, Phase, Poll, Scenario, Silence, Warm
 from .shared.promises import basics
 from .shared.traffic import watching_expiries
 
@@ -24,6 +25,37 @@ def watched(story: str, *phases: Phase) -> Example:
     before = LOADED.scenario.but(phases=[*phases, Silence(29)])
     return watching_expiries(story + " They are watched from {29:s} to {36:s} later.", before, every=0.5, seconds=7)
 
+
+def coarsely_spread(wording: str, story: str, *before: Phase) -> dict[str, Any]:
+    """For a program, whose expiries real time can neither count by the thousand nor place so exactly."""
+    phases = [*before, Warm(50), Silence(29), *(Burst(50, 50), Silence(2)) * 5]
+    story += " From {29:s} to {37:s} later, all are asked for every {2:s}."
+    example = Example(story, Scenario(phases, products=50, pool=50, query_time=0.15))
+    return {"wording": wording, "rule": rules.AtOnce(35), "examples": [example]}
+
+
+FOR_PROGRAMS = {
+    "in-range": {
+        "wording": "Each product expires about {30:number} to {35:s} after its load.",
+        "rule": rules.MaxAge(36),
+        "also": [rules.Cached(29)],
+        "examples": [
+            Example(
+                "Twenty products are asked for once {1:per} for {30:s}, and again {38:s} after the first time.",
+                Scenario([Poll(1, 30, 20), Silence(8), Poll(1, 1, 20)]),
+            )
+        ],
+    },
+    "spread": coarsely_spread(
+        "Of 50 products loaded in one instant, at most {most:d} expire in any {2:s}.",
+        "Fifty products are loaded in one instant.",
+    ),
+    "spread-again": coarsely_spread(
+        "When they are loaded together a second time, their next expiry is as spread.",
+        "Fifty products are loaded, expire, and are loaded again in one instant.",
+        *(Warm(50), Silence(40)),
+    ),
+}
 
 EXERCISE = Exercise(
     "jitter",
@@ -72,4 +104,5 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[generators.everyday(runs=32)],
+    for_programs=FOR_PROGRAMS,
 )

@@ -179,4 +179,5 @@ EXERCISE = Exercise(
         generators.many_ids(ROOM),
     ],
     queries_per_ttl=promises.FEWEST_QUERIES,
+    for_programs={},
 )

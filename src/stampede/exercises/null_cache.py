@@ -20,6 +20,15 @@ EXISTS = Example(
     "Product 1 exists. It is asked for on each worker, and once more after {10:s}.",
     Scenario([Poll(0.03, 0.24), Silence(10), Burst(1)]),
 )
+# Even with a short TTL, the first queries are over before the change.
+CREATED_LATER = Example(
+    f"Id {NEW} is asked for on every worker. At {{6:s}} it becomes a product, with no call of on_change. It is asked "
+    "for every {5:s}, and on every worker {305:s} after the change.",
+    Scenario(
+        [Burst(4, [NEW]), Silence(7), Poll(5, 300, [NEW]), Silence(4), Burst(4, [NEW])],
+        faults=[Change(NEW, at=6, notify=False)],
+    ),
+)
 
 EXERCISE = Exercise(
     "null-cache",
@@ -111,4 +120,5 @@ EXERCISE = Exercise(
         generators.everyday(FAULTS, runs=48),
         generators.lifetimes(FAULTS, silent=0.2, runs=112),
     ],
+    for_programs={"forgets": {"examples": [CREATED_LATER]}},
 )

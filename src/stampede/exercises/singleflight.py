@@ -150,4 +150,8 @@ EXERCISE = Exercise(
         generators.many_ids(ROOM),
     ],
     queries_per_ttl=promises.FEWEST_QUERIES,
+    for_programs={
+        "prompt": "Its limit is finer than a run in real time can measure.",
+        "shared-failure": {"rule": rules.SharesQuery(0.2, failed=True, despite=DatabaseFails)},
+    },
 )

@@ -4,6 +4,7 @@ It takes one order a line on stdin, and the end of stdin is the order to clear u
 `processes.Reaper` is the other end. It runs as a script and imports nothing of the course, so that it starts quickly.
 """
 
+import ctypes
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from typing import Any
 import psutil
 
 GRACE = 3.0  # seconds that a program has to obey its stop signal
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def suspended_family(head: psutil.Process) -> list[psutil.Process]:
@@ -101,6 +103,8 @@ class Orders:
         for number in reversed(range(len(self._programs))):
             with suppress(psutil.Error):
                 self.stop(number)
+        for orphan in psutil.Process().children():
+            kill(suspended_family(orphan))
         for command, given in self._cleanups:
             with suppress(OSError, subprocess.TimeoutExpired):
                 subprocess.run(command, input=given.encode(), stdout=subprocess.DEVNULL, timeout=60)
@@ -121,6 +125,8 @@ def allow_many_files() -> None:
 def main() -> None:
     if sys.platform != "win32" and os.fork():  # whoever kills the owner's children must not find the reaper among them
         os._exit(0)
+    if sys.platform == "linux":  # a daemon that a program leaves behind becomes our child
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     allow_many_files()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     orders = Orders()

@@ -71,10 +71,12 @@ def expression(scenario: Any) -> str:
     return str(_code(scenario, set()))
 
 
-def as_code(scenario: Any, service: str | None = None) -> list[str]:
-    """Lines that import what they need and set `scenario`. Given the name of a `service`, they also play it."""
+def as_code(scenario: Any, service: object = None) -> list[str]:
+    """Lines that import what they need and set `scenario`. Given a class's name or a program, they also play it."""
     classes: set[type] = set()
     lines = _code(scenario, classes, "scenario = ").lines()
+    if dataclasses.is_dataclass(service):
+        service = _code(service, classes)
     exported, names = vars(importlib.import_module("stampede")), defaultdict(list)
     for cls in classes:
         names["stampede" if exported.get(cls.__name__) is cls else cls.__module__].append(cls.__name__)

@@ -4,15 +4,14 @@ import shlex
 from dataclasses import KW_ONLY, dataclass
 
 from ..errors import UnusableProgram, require_number
-
-SHORT_TTL = 3.0  # seconds, for a check or a board, which wait out many expiries in real time
+from ..scenario.source import expression
 
 
 @dataclass(frozen=True, repr=False)
 class Program:
     """`Program("./shop mutex")` takes the place of a class. The `command` is split into words, and no shell runs it.
 
-    `ttl` is its CACHE_TTL, in seconds. Without one, a run gives it 30, and a check or a board 3.
+    `ttl` is its CACHE_TTL, in seconds. Without one it gets 30, or the `ttl` of a check or a board.
     """
 
     command: str
@@ -37,4 +36,4 @@ class Program:
         return self.command
 
     def __repr__(self) -> str:
-        return f"Program({self.command!r}{f', ttl={self.ttl:.10g}' if self.ttl else ''})"
+        return expression(self)

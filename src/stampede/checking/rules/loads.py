@@ -42,9 +42,9 @@ class OneQuery(Rule[Pair]):
 
     def _exclusive_until(self, run: History, query: Query) -> float:
         """The database runs on with a query that nobody waits for, and no service can prevent that."""
-        waiters = [asker] if (asker := run.asker(query)) else []
-        if asker and self.each_worker:
-            joined = run.requests_for(query.product, query.asked, asker.ended - JOINED)
+        waiters = run.possible_askers(query)
+        if waiters and self.each_worker:
+            joined = run.requests_for(query.product, query.asked, waiters[0].ended - JOINED)
             waiters += [request for request in joined if request.worker == query.worker]
         answered = any(request.outcome == "ok" for request in waiters)
         awaited = math.inf if answered else max((request.ended for request in waiters), default=math.inf)

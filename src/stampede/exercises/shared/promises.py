@@ -225,7 +225,8 @@ def cancel_safe() -> Promise:
 
 
 def no_herd(statement: str, *hints: str, each: Sequence[Literal["product", "worker"]]) -> Promise:
-    crowd = Example("Forty requests come at once for a product that is not cached.", Scenario([Silence(40), Burst(40)]))
+    story = "Forty requests come at once for a product that is not cached."
+    crowd = Example(story, Scenario([Silence(Ttl(40)), Burst(40)]))
     first = QueryStarts(1, delay=0.03)
     return Promise(
         "no-herd",

@@ -1,4 +1,4 @@
-"""Finds the servers' programs, and says how to install those that are missing."""
+"""Finds the servers' programs and the examples' toolchains, and says how to install those that are missing."""
 
 import glob
 import os
@@ -28,6 +28,10 @@ _PACKAGES = {
     "redis-sentinel": ("redis-sentinel", "redis", "redis-server"),
     "postgres": ("postgresql", "postgresql@17", "postgresql"),
     "wrk": ("wrk", "wrk", "wrk"),
+    "go": ("golang-go", "go", "go"),
+    "javac": ("default-jdk-headless", "openjdk", "openjdk"),
+    "mvn": ("maven", "maven", "maven"),
+    "node": ("npm", "node", "nodejs"),
 }
 
 
@@ -52,7 +56,9 @@ def require(program: str) -> Path:
 
 
 def version(program: str) -> str:
-    said = subprocess.run([require(program), "--version"], capture_output=True, timeout=30)
+    said = subprocess.run(
+        [require(program), "version" if program == "go" else "--version"], capture_output=True, timeout=30
+    )
     number = re.search(rb"\d+(\.\d+)+", said.stdout + said.stderr)
     return number[0].decode() if number else "of an unknown version"
 

@@ -31,6 +31,12 @@ from .db import DbServer, Leave
 from .instance import Instance, Trouble
 
 STALL = 0.05  # seconds for which the runner may stand still while requests are under way
+LATE = 0.15  # seconds by which a request may go out late, even in a burst
+_ADVICE = "Lower the load, or give the run a quieter machine."
+_UNUSED = {
+    "DB_URL": "never called DB_URL. It must get products from GET $DB_URL/product/{id}.",
+    "REDIS_URL": "never used REDIS_URL and its password, so it has no cache, or is talking to another Redis.",
+}
 
 
 class ProgramBackend(LiveBackend):
@@ -78,10 +84,8 @@ class ProgramBackend(LiveBackend):
         while not run.over:
             await self._watch_for_a_stall()
         await self._require_alive()
-        if run.requests and "DB_URL" not in self._used:
-            raise instances[0].unusable("never called DB_URL. It must get products from GET $DB_URL/product/{id}.")
-        if run.requests and "REDIS_URL" not in self._used:
-            raise instances[0].unusable("never used REDIS_URL, so it has no cache, or is talking to another Redis.")
+        if run.requests and (unused := [what for variable, what in _UNUSED.items() if variable not in self._used]):
+            raise instances[0].unusable(" It also ".join(unused))
 
     async def _launch(self, worker: int) -> Instance:
         await (db := DbServer(partial(self._ask, worker))).open()
@@ -123,8 +127,7 @@ class ProgramBackend(LiveBackend):
         self._looked, was_busy = run.now, run.unanswered
         await asyncio.sleep(POLL_INTERVAL)
         if (stall := run.now - self._looked - POLL_INTERVAL) > STALL and (was_busy or run.unanswered):
-            text = f"The runner stood still for {stall * 1000:.0f} ms. Lower the load, or give it a quieter machine."
-            run.problem("runner", Example(text))
+            run.problem("runner", Example(f"The runner stood still for {stall * 1000:.0f} ms. {_ADVICE}"))
 
     def _close(self) -> None:
         for instance in self._instances:
@@ -165,6 +168,11 @@ class ProgramBackend(LiveBackend):
     def send(self, request: Request) -> None:
         self._requests[request.worker][request.number] = request
         self._calls[request.number] = self._tasks.create_task(self._get(self._current[request.worker], request))
+
+    def queued(self, request: Request) -> None:
+        super().queued(request)
+        if (late := self._run.now - request.arrived) > LATE and not self._run.pauses[request.worker]:
+            self._run.problem("runner", Example(f"A request went out {late * 1000:.0f} ms late. {_ADVICE}"))
 
     async def _get(self, instance: Instance, request: Request) -> None:
         answer = await instance.get(request.product, partial(self.queued, request))
