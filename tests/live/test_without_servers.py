@@ -71,6 +71,17 @@ def test_with_servers_the_cell_runs(monkeypatch, capsys):
     assert "ran just now" in capsys.readouterr().out
 
 
+def test_a_cell_runs_only_once_its_program_is_built(shelf, monkeypatch, capsys, tmp_path):
+    built = {str(tmp_path / "shop"): "go build"}
+    live_or_recorded("sale", lambda: "recorded")
+    monkeypatch.setattr(programs, "find", lambda program: program)
+    monkeypatch.delenv(MODE)
+    assert live_or_recorded("sale", lambda: "played", built=built) == "recorded"
+    assert "shop is not built. To build it, run this in the course's folder: go build" in capsys.readouterr().out
+    (tmp_path / "shop").touch()
+    assert live_or_recorded("sale", lambda: "played", built=built) == "played"
+
+
 def test_a_missing_recording_says_how_to_make_it(shelf):
     with pytest.raises(StampedeError, match="tools/recordings.py"):
         recorded("none")

@@ -6,7 +6,7 @@ import importlib
 import json
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,12 +22,15 @@ MODE = "STAMPEDE_LIVE"  # "replay" never starts a server, and "record" always do
 Result = TypeVar("Result")
 
 
-def live_or_recorded(name: str, play: Callable[[], Result], needs: Sequence[str] = ()) -> Result:
+def live_or_recorded(
+    name: str, play: Callable[[], Result], needs: Sequence[str] = (), built: Mapping[str, str] | None = None
+) -> Result:
     """What `play()` returns, or the recording of it. A printed line says which.
 
     `play` may return traces, the package's other dataclasses and plain data. `needs` names further programs.
+    `built` names files that must have been built, each with the command that builds it in the course's folder.
     """
-    mode, lacking = os.environ.get(MODE), programs.missing(*needs)
+    mode, lacking = os.environ.get(MODE), _lacking(needs, built or {})
     if mode == "record":
         _record(name, play)
     elif mode != "replay" and not lacking:
@@ -36,10 +39,19 @@ def live_or_recorded(name: str, play: Callable[[], Result], needs: Sequence[str]
         return result
     recording: Result = recorded(name)
     if lacking and not mode:
-        print(f"It cannot run here, since {programs.how_to_get(lacking)}")
+        print("It cannot run here, since " + "\nAlso, ".join(lacking))
     else:
         print("Run the cell to make your own. `stampede doctor` says how to get the servers.")
     return recording
+
+
+def _lacking(needs: Sequence[str], built: Mapping[str, str]) -> list[str]:
+    """Each reason why a cell cannot run here, with its remedy."""
+    reasons = [programs.how_to_get(missing)] if (missing := programs.missing(*needs)) else []
+    for file, command in built.items():
+        if not Path(file).exists():
+            reasons.append(f"{file} is not built. To build it, run this in the course's folder: {command}")
+    return reasons
 
 
 def recorded(name: str) -> Any:
