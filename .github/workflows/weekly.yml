@@ -19,6 +19,8 @@ jobs:
       options: --init
     steps:
       - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0 # the sweep runs the notebooks of earlier releases
       - shell: bash
         run: |
           source .ci/tools.sh
