@@ -20,6 +20,7 @@ from ..service import tracebacks
 from ..service.interface import Service
 from ..trace import Command, Incident, Query, narration
 from ..trace.outline import as_text
+from ..trace.records import Outcome
 from ..trace.replies import QUEUED
 from ..trace.steps import Line, Position, Replay, Selection, Step, folded, in_force, lane_of, lasts_until
 from . import threads
@@ -147,6 +148,7 @@ class Recorder:
         at: float | None = None,
         line: Line | None = None,
         by: _Task | None = None,
+        outcome: Outcome | None = None,
     ) -> Step:
         time, (keys, more_keys) = self._now if at is None else at, self._keys.shown()
         tasks = chain(islice(self._tasks.values(), MOST_TASKS), islice(reversed(self._tasks.values()), MOST_TASKS))
@@ -154,7 +156,9 @@ class Recorder:
         rows = tuple(map(self._row, self._selection.products))
         held = tuple(dict.fromkeys(incident.label for incident in self._incidents))
         ran = tuple(by.ran) if by else ()
-        step = Step(time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held, line, ran)
+        step = Step(
+            time, kind, lane, sentence, command, reply, positions, keys, more_keys, rows, held, line, ran, outcome
+        )
         self._after_focus += time > self._selection.focus
         if self._after_focus <= MOST_STEPS / 2:
             self._steps.append(step)
@@ -390,7 +394,7 @@ class Recorder:
                 told += " Its caller sets the price in that dict to 0."
             lane = lane_of(number, request.worker)
             own = (task for task in self._tasks.values() if task.lane == lane and not task.background)
-            self._add(kind, lane, told, by=next(own, None))
+            self._add(kind, lane, told, by=next(own, None), outcome=request.outcome)
 
     def _finish(self, running: asyncio.Task[Any], task: _Task) -> None:
         """`running.exception()` would mark the exception as seen, and so change the run's problems."""
@@ -428,7 +432,8 @@ class Recorder:
             if query.ended <= self._loop.now:
                 self._queries = [other for other in self._queries if other is not followed]
                 versions = (read[0], self._version(query.product)) if read else None
-                self._add("query ends", lane, narration.query_ends(who, query, versions), line=line)
+                told = narration.query_ends(who, query, versions)
+                self._add("query ends", lane, told, line=line, outcome="failed" if query.failed else None)
 
     def _note_faults(self, only_changes: bool = False) -> None:
         for incident in self._run.scheduler.incidents[self._incidents_seen :]:

@@ -94,7 +94,7 @@ def _tidied(steps: Sequence[Step]) -> Iterator[Step]:
         standing |= {position.lane: position.lines[-1] for position in step.positions}
         if step.command.startswith("SCRIPT LOAD") or "No matching script" in step.reply:
             continue  # redis-py loads a script by itself, and tries again
-        if step.kind in ("never ran", "rejected") or (step.kind == "query ends" and step.sentence.endswith("fails.")):
+        if step.kind in ("never ran", "rejected") or (step.kind, step.outcome) == ("query ends", "failed"):
             failed[step.lane] = step.time
         if step.kind == "task ends" and failed.get(step.lane) == step.time:
             yield replace(step, kind="gives up")
@@ -102,9 +102,10 @@ def _tidied(steps: Sequence[Step]) -> Iterator[Step]:
             queued[step.lane].append(step.command)
         elif step.command == "EXEC" and step.reply:
             yield replace(step, command="; ".join([*queued.pop(step.lane, ()), "EXEC"]))
+        elif step.outcome in ("timed out", "cancelled", "lost"):
+            yield replace(step, line=standing.get(step.lane))
         else:
-            stopped = step.kind == "bad end" and step.sentence.endswith(("where it stands.", "lost with its worker."))
-            yield replace(step, line=standing.get(step.lane)) if stopped else step
+            yield step
 
 
 def _shape(step: Step) -> Hashable:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..scenario import faults
 from .problems import plural
-from .records import Incident
+from .records import Incident, Outcome
 from .trace import Trace
 
 
@@ -60,6 +60,7 @@ class Step:
     faults: tuple[str, ...] = ()  # those in force
     line: Line | None = None  # the learner's innermost one, of the task that took this step
     ran: tuple[Line, ...] = ()  # for a digest, the lines that this task has run so far, the latest last
+    outcome: Outcome | None = None  # in a replay: of the request that ends, or "failed" for a query that does
 
     @property
     def owner(self) -> str:
