@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..scenario import Burst, Poll, Scenario, Silence
+from ..scenario import Burst, Poll, Scenario, Silence, total_requests
 from ..scenario.faults import CallersEdit, Change, Fault, Flush, Kill, Measure, Restart
 from ..trace import Trace
+from ..trace.records import Sum
 from .episodes import calmed, cut, episode, faults_among, joined
 from .kinds import SILENT_CHANGES, SILENT_EDITS, FaultKind
 from .promises import Exercise
@@ -49,8 +50,8 @@ class Target(NamedTuple):
     faults: Mapping[Fault, str]  # each with the words for its kind
 
 
-# What a fault left behind, as the name of a sum in `Size.contents`, and whether that is higher than without the fault.
-Leftover = tuple[str, bool]
+# What a fault left behind, as a sum in `Size.contents`, and whether that is higher than without the fault.
+Leftover = tuple[Sum, bool]
 
 
 class Suspect(NamedTuple):
@@ -63,7 +64,7 @@ class Suspect(NamedTuple):
 
 
 def workloads(exercise: Exercise, scale: Scale, seed: int, left_out: Collection[type]) -> list[Workload]:
-    """An example counts as a scenario of the first space in which its promise is searched."""
+    """An example gets the faults of each space in which its promise is searched, and is judged as in the first."""
     found: dict[str, Workload] = {}
     keeps_none = any(isinstance(promise.rule, Fresh) and promise.rule.absent for promise in exercise.promises)
     none_expired = ALL_EXPIRED if keeps_none else EXPIRED_LATE
@@ -86,18 +87,18 @@ def targets(surveys: Iterable[tuple[Workload, Mapping[object, CodeStep]]]) -> li
         for path, step in found.items():
             until = min(step.time + 1, arrivals[bisect(arrivals, step.time) + LATECOMERS])
             places.append((not workload.every_step, bisect(arrivals, until), path, workload, step, until))
-    tried: set[object] = set()
+    tried: set[tuple[object, Fault]] = set()  # a step's path, and a pattern of a fault
     result = []
     for _, _, path, workload, step, until in sorted(places, key=lambda place: place[:2]):
-        faults = {}
+        faults: dict[Fault, str] = {}
         for kind in (kind for kind in workload.kinds if step.kind in kind.steps):
             for pattern in kind.extremes:
-                keys = {(path, pattern), (path, pattern, id(workload))}
-                is_new = not keys <= tried if workload.every_step else not keys & tried
-                if is_new and (fault := kind.aim(pattern, step, workload.scenario)):
-                    faults[fault] = kind.words
-                    tried |= keys
-        result += [Target(workload, step, until, faults)] * bool(faults)
+                is_due = workload.every_step or (path, pattern) not in tried
+                if is_due and (fault := kind.aim(pattern, step, workload.scenario)):
+                    faults.setdefault(fault, kind.words)
+                    tried.add((path, pattern))
+        if faults:
+            result.append(Target(workload, step, until, faults))
     return result
 
 
@@ -110,22 +111,23 @@ def single_faults(target: Target) -> Generator[Scenario, Trace, list[Suspect]]:
         faulty = calmed(shop.but(faults=[*shop.faults, fault]))
         trace = yield _examined(faulty, target)
         differences = _leftovers(_excess(usual.sizes[-1].contents, trace.sizes[-1].contents))
-        if leftovers := frozenset((name, higher) for name, higher in differences if _can_repeat(fault, name)):
+        if leftovers := frozenset(leftover for leftover in differences if _can_repeat(fault, leftover)):
             expired = cut(faulty, faulty.seconds + target.workload.scale.ttls(EXPIRED))
             suspects.append(Suspect(expired, kind, leftovers))
     return suspects
 
 
-def _can_repeat(fault: Fault, leftover: str) -> bool:
+def _can_repeat(fault: Fault, leftover: Leftover) -> bool:
     """A worker is killed only once. One that is restarted forgets all, and leaves only what is in Redis."""
-    return not isinstance(fault, Kill) and (not isinstance(fault, Restart) or leftover.endswith(" in Redis"))
+    (holder, _), _ = leftover
+    return holder == "redis" if isinstance(fault, Restart) else not isinstance(fault, Kill)
 
 
-def _excess(usual: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
+def _excess(usual: Mapping[Sum, int], other: Mapping[Sum, int]) -> dict[Sum, int]:
     return {name: other.get(name, 0) - usual.get(name, 0) for name in {*usual, *other}}
 
 
-def _leftovers(excess: Mapping[str, int]) -> set[Leftover]:
+def _leftovers(excess: Mapping[Sum, int]) -> set[Leftover]:
     return {(name, amount > 0) for name, amount in excess.items() if amount}
 
 
@@ -151,7 +153,7 @@ def chosen(suspects: Iterable[Suspect]) -> list[Suspect]:
     """
     covered: dict[str, set[Leftover]] = defaultdict(set)
     found = []
-    for suspect in sorted(suspects, key=lambda each: (_requests(each.episode), len(each.leftovers))):
+    for suspect in sorted(suspects, key=lambda each: (total_requests(each.episode.phases), len(each.leftovers))):
         if new := suspect.leftovers - covered[suspect.kind]:
             found.append(suspect._replace(leftovers=new))
             covered[suspect.kind] |= new
@@ -168,7 +170,7 @@ def repeated(suspect: Suspect) -> Generator[Scenario, Trace, list[Suspect]]:
     faulty = yield joined([_measured(shop)] * 2, shop)
     once, twice = (_excess(a.contents, b.contents) for a, b in zip(usual.sizes, faulty.sizes, strict=True))
     if suspect.leftovers & _leftovers(_excess(once, twice)):
-        return [suspect._replace(times=min(REPEATS, max(2, MOST_REPEATED // round(1 + _requests(shop)))))]
+        return [suspect._replace(times=min(REPEATS, max(2, MOST_REPEATED // round(1 + total_requests(shop.phases)))))]
     return [suspect._replace(times=1 if suspect.leftovers & _leftovers(once) else 0)]
 
 
@@ -191,10 +193,6 @@ def sequels(workloads: Sequence[Workload]) -> list[tuple[Workload, list[Scenario
 
 def in_sequence(episodes: Sequence[Scenario], shop: Scenario) -> Generator[Scenario, Trace, None]:
     yield joined(episodes, shop)
-
-
-def _requests(shop: Scenario) -> float:
-    return sum(phase.requests for phase in shop.phases)
 
 
 def _wipes(shop: Scenario) -> tuple[bool, bool]:

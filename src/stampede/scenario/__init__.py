@@ -25,5 +25,5 @@ from .faults import (
     SlowLink,
 )
 from .keys import Keys, Mix, Unknown, Weights, Zipf
-from .phases import Burst, Phase, Poll, Silence, Traffic, Warm
+from .phases import Burst, Phase, Poll, Silence, Traffic, Warm, total_requests, total_seconds
 from .scenario import Scenario

@@ -1,6 +1,6 @@
 """The shapes of traffic. A scenario plays its phases one after another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from math import floor, log
 
@@ -132,3 +132,12 @@ class Silence:
 
 
 Phase = Traffic | Burst | Poll | Warm | Silence | AccessLog
+
+
+def total_seconds(phases: Iterable[Phase]) -> float:
+    return sum(phase.seconds for phase in phases)
+
+
+def total_requests(phases: Iterable[Phase]) -> float:
+    """On average, since `Traffic` comes at random."""
+    return sum(phase.requests for phase in phases)

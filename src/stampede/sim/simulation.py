@@ -5,6 +5,7 @@ import gc
 import io
 import random
 import sys
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import Context
@@ -25,6 +26,7 @@ from ..service.db import Db, Row
 from ..service.interface import START_LIMIT, Service
 from ..trace import Incident, Mark, Request, Size, Trace, narration
 from ..trace.problems import Example, Kind
+from ..trace.records import Sum
 from ..trace.table import Chunk
 from . import memory, threads
 from .database import Database
@@ -244,12 +246,18 @@ class Simulation:
 
     def begin(self, incident: Incident) -> None:
         if isinstance(incident.fault, faults.Measure):
-            sums = self.network.contents()
-            for process in map(self._current.__getitem__, self.run.living):
-                sums.update(memory.measure(process.worker, process.machine, self._loop))
-            self.run.sizes.append(Size(self.run.now, sums.pop(memory.REFERENCES, 0), sums["keys in Redis"], sums))
+            self.run.sizes.append(self._measure())
         else:
             self.network.begin(incident.fault)
+
+    def _measure(self) -> Size:
+        in_redis, in_workers = self.network.contents(), Counter[str]()
+        for process in map(self._current.__getitem__, self.run.living):
+            in_workers.update(memory.measure(process.worker, process.machine, self._loop))
+        references = in_workers.pop(memory.REFERENCES, 0)
+        contents: dict[Sum, int] = {("redis", name): amount for name, amount in in_redis.items()}
+        contents |= {("workers", name): amount for name, amount in in_workers.items()}
+        return Size(self.run.now, references, in_redis["keys"], contents)
 
     def end(self, incident: Incident) -> None:
         self.network.end(incident.fault)

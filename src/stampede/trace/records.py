@@ -61,6 +61,10 @@ class Mark:
     text: str
 
 
+# Whether it is Redis's or the workers', and its name: that of an attribute, say.
+Sum = tuple[Literal["redis", "workers"], str]
+
+
 @dataclass(slots=True)
 class Size:
     """What a `Measure` found."""
@@ -68,7 +72,7 @@ class Size:
     time: float
     references: int  # that the workers' services, modules and tasks hold: at least one for each entry of a table
     redis_keys: int
-    contents: Mapping[str, int] = field(default_factory=dict, repr=False)  # sums by attribute, and of Redis's values
+    contents: Mapping[Sum, int] = field(default_factory=dict, repr=False)  # in which a leak shows
 
 
 @dataclass(slots=True)

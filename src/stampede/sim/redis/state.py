@@ -157,11 +157,11 @@ class ServerState:
         values = [item.value for item in items]
         strings = [value for value in values if isinstance(value, bytes)]
         return {
-            "keys in Redis": len(values),
-            "keys with no TTL in Redis": sum(item.expireat is None for item in items),
-            "scripts in Redis": len(self.fake.script_cache),
-            "counts in Redis": sum(int(text) for text in strings if re.fullmatch(rb"-?\d{1,6}", text)),
-            "members in Redis": sum(len(value) for value in values if not isinstance(value, bytes)),
+            "keys": len(values),
+            "keys with no TTL": sum(item.expireat is None for item in items),
+            "scripts": len(self.fake.script_cache),
+            "counts": sum(int(text) for text in strings if re.fullmatch(rb"-?\d{1,6}", text)),
+            "members": sum(len(value) for value in values if not isinstance(value, bytes)),
         }
 
     def key_sizes(self) -> list[int]:
