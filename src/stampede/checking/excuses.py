@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from ..scenario import faults
 from ..trace import Incident, Request
-from .history import HARMFUL, History, Kinds, felt_until, overlapping
+from .history import History, Kinds, felt_until, overlapping
 
 RECOVERY = 6.0  # seconds after a fault in which a service may still feel it: a lease of 5 s, and a query
 JOINED = 0.02  # seconds in which a request has joined a load, and in which a load's end has reached its waiters
@@ -92,7 +92,7 @@ def held_up(run: History, request: Request) -> float:
     return delay
 
 
-def may_be_stale(run: History, request: Request, kinds: Kinds = HARMFUL) -> bool:
+def may_be_stale(run: History, request: Request, kinds: Kinds) -> bool:
     """An old answer may stand in during a fault. A query that hangs is no excuse once the database answers new ones."""
     return any(incident.end + RECOVERY >= request.arrived for incident in run.faults(0, request.ended, kinds))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from random import Random
 
-from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, faults
+from ..scenario import Burst, Phase, Poll, Scenario, Silence, Traffic, faults, total_requests, total_seconds
 from ..scenario.faults import Cancel, Change, CommandRuns, Fault, QueryStarts, RedisRefuses, Restart
 from .excuses import RECOVERY
 from .kinds import (
@@ -23,6 +23,7 @@ from .spaces import Space
 
 CATALOGUE = (1, 2, 3, 11, 12, 21, 112, 4_000_000_007)  # small, since start() may load it all
 ABSENT = (-1, 0, 5_000)
+QUICK_QUERIES = (0.005, 0.05, 0.2)  # seconds, for an exercise whose promises leave no room for a slower query
 
 
 def stretch(rng: Random, keys: Sequence[int], crowd: int) -> list[Phase]:
@@ -86,7 +87,7 @@ def handovers() -> Space:
     return Space("handovers", draw, runs=16)
 
 
-def steady(kinds: Sequence[FaultKind], *, query_times: Sequence[float] = (0.02, 0.05, 0.2), runs: int = 64) -> Space:
+def steady(kinds: Sequence[FaultKind], *, runs: int) -> Space:
     """A product or two, asked for at least once a second through several TTLs, with prices that keep changing."""
 
     def draw(rng: Random, turn: int) -> Scenario:
@@ -95,7 +96,7 @@ def steady(kinds: Sequence[FaultKind], *, query_times: Sequence[float] = (0.02, 
             Change(key, at=round(at + rng.random(), 2), notify=False) for key in keys for at in range(1, seconds, 31)
         ]
         shop = Scenario([Poll(rng.choice((0.7, 1)), seconds, keys)], faults=changes, products=CATALOGUE, pool=100)
-        return shop.but(workers=rng.randint(1, 4), query_time=rng.choice(query_times))
+        return shop.but(workers=rng.randint(1, 4), query_time=rng.choice((0.02, 0.05, 0.2)))
 
     return Space("steady", draw, kinds, runs, ending=40)
 
@@ -120,7 +121,7 @@ def _endurance(rng: Random, turn: int) -> Scenario:
 ENDURANCE = Space("endurance", _endurance, runs=4)  # every check plays it
 
 
-def misses(kinds: Sequence[FaultKind], *, runs: int = 64) -> Space:
+def misses(kinds: Sequence[FaultKind], *, runs: int) -> Space:
     """Each request is for another product, and for a while all queries fail. Further faults meet the recovery."""
 
     def draw(rng: Random, turn: int) -> Scenario:
@@ -131,21 +132,21 @@ def misses(kinds: Sequence[FaultKind], *, runs: int = 64) -> Space:
     return Space("misses", draw, kinds, runs, most_faults=2, ending=20)
 
 
-def ageing(limit: float = 36) -> Space:
-    """A product changes just after its load. Workers first ask for it at different ages, and all again at the limit.
+def ageing() -> Space:
+    """A product changes just after its load. Workers first ask for it at different ages, and all again at 36 s.
 
     So each layer of a cache gets to copy it from the one behind at the worst moment.
     """
 
     def draw(rng: Random, turn: int) -> Scenario:
-        workers, step = 7, (limit - 24) / 6
+        workers, step = 7, 2.0
         first = round(24 + step * (turn % 4 + rng.random()) / 4, 2)
         later = [phase for worker in range(1, workers) for phase in (Burst(1, worker=worker), Silence(step))]
         phases = [
             Burst(1),
             Silence(first),
             *later[:-1],
-            Silence(round(limit + 0.3 - first - 5 * step, 2)),
+            Silence(round(36.3 - first - 5 * step, 2)),
             Burst(workers),
         ]
         return Scenario(phases, faults=[Change(1, at=0.1, notify=False)], workers=workers, products=CATALOGUE)
@@ -153,16 +154,16 @@ def ageing(limit: float = 36) -> Space:
     return Space("ageing", draw, runs=4)
 
 
-def edited(crowd: int = 16, query_time: float = 0.05) -> Space:
+def edited(*, runs: int = 24) -> Space:
     """Ordinary traffic from callers who change the dicts that they are given."""
 
     def draw(rng: Random, turn: int) -> Scenario:
         keys = rng.sample(CATALOGUE, rng.randint(1, 3))
-        phases = [phase for _ in range(3) for phase in stretch(rng, keys, crowd)]
-        shop = Scenario(phases, workers=rng.randint(1, 3), products=CATALOGUE, query_time=query_time, pool=100)
+        phases = [phase for _ in range(3) for phase in stretch(rng, keys, 16)]
+        shop = Scenario(phases, workers=rng.randint(1, 3), products=CATALOGUE, pool=100)
         return shop.but(faults=[faults.CallersEdit()])
 
-    return Space("edited", draw, [FAILURES, REFUSALS, CANCELS], runs=24, variants=2, most_faults=1)
+    return Space("edited", draw, [FAILURES, REFUSALS, CANCELS], runs=runs, variants=2, most_faults=1)
 
 
 def many_ids(room: int, rate: float = 200, *, again: float = 0, outage: bool = False) -> Space:
@@ -180,19 +181,18 @@ def many_ids(room: int, rate: float = 200, *, again: float = 0, outage: bool = F
         for ids in (range(1, room + 1), range(room + 1, room + more + 1)):
             seconds = len(ids) / rate
             if kind == "outage":
-                events.append(faults.RedisRefuses(at=sum(phase.seconds for phase in phases), seconds=seconds + 1))
+                events.append(faults.RedisRefuses(at=total_seconds(phases), seconds=seconds + 1))
             phases.append(lot := Poll(seconds, seconds, range(-ids.stop, -ids.start) if kind == "unknown" else ids))
             if kind == "failing later":
-                events.append(faults.DatabaseFails(at=sum(phase.seconds for phase in phases) + again / 2, seconds=300))
+                events.append(faults.DatabaseFails(at=total_seconds(phases) + again / 2, seconds=300))
             phases += [Silence(again), lot, Silence(400)] if again else [Silence(400)]
-            events.append(faults.Measure(at=sum(phase.seconds for phase in phases) - 1))
+            events.append(faults.Measure(at=total_seconds(phases) - 1))
         if kind == "failing":
             events.append(faults.DatabaseFails(at=0))
-        for number in (
-            range(room * (2 if again else 1), round(sum(p.requests for p in phases))) if kind == "leaving" else ()
-        ):
-            mid_query = QueryStarts(delay=0.005, request=number)
-            events.append(Cancel(at=mid_query if number % 2 else CommandRuns(2 + number % 3, request=number)))
+        if kind == "leaving":
+            for number in range(room * (2 if again else 1), round(total_requests(phases))):
+                mid_query = QueryStarts(delay=0.005, request=number)
+                events.append(Cancel(at=mid_query if number % 2 else CommandRuns(2 + number % 3, request=number)))
         return Scenario(phases, faults=events, workers=1, products=room + more, query_time=0.01, pool=100)
 
     return Space("many ids", draw, runs=len(kinds), exclusive=True)
@@ -212,13 +212,13 @@ def lifetimes(kinds: Sequence[FaultKind], *, silent: float, runs: int) -> Space:
             key, notify = keys[rng.random() < 0.8], rng.random() >= silent
             phases += [*stretch(rng, keys, 6), Burst(rng.randint(1, workers), [key])]
             phases.append(Silence(rng.choice((0.02, 0.3, 0.3, 5))))
-            at, delete = round(sum(phase.seconds for phase in phases), 4), there[key] and rng.random() < 0.6
+            at, delete = round(total_seconds(phases), 4), there[key] and rng.random() < 0.6
             changes.append(Change(key, at=at, delete=delete, notify=notify, worker=rng.randrange(workers) * notify))
             there[key] = not delete
             phases += [Silence(rng.choice((0.02, 0.3))), Burst(workers, [key])]
         phases.append(Silence(rng.choice((1, 20))))
         if silent:
-            at = round(sum(phase.seconds for phase in phases), 4)
+            at = round(total_seconds(phases), 4)
             changes += [Change(key, at=at, notify=False) for key in keys if not there[key]]
         phases += [Poll(rng.choice((25, 55, 160)), 320, keys), Burst(2 * workers, keys)]
         shop = Scenario(phases, faults=changes, workers=workers, products=CATALOGUE, pool=100)
@@ -245,16 +245,16 @@ def changing(kinds: Sequence[FaultKind], *, runs: int) -> Space:
             changes.append(Change(key, at=round(at, 4), delete=rng.random() < 0.35, worker=rng.randrange(workers)))
 
         for _ in range(rng.randint(1, 3)):
-            now = sum(phase.seconds for phase in phases)
+            now = total_seconds(phases)
             single, every = Burst(1, keys[:1], worker=rng.randrange(workers)), rng.choice((0.01, 0.04, 0.15))
             phases.append(rng.choice((single, single, everywhere, Poll(every, 8 * every, keys))))
             phases.append(Silence(rng.choice((0.01, 0.1, 0.4, 0.4, 1, 5.5))))
-            at = rng.uniform(now, sum(phase.seconds for phase in phases))
+            at = rng.uniform(now, total_seconds(phases))
             for _ in range(rng.choice((0, 0, 1, 1, 2, 3))):
                 change(rng.choice(keys), at)
                 at += rng.choice((0, 0.001, 0.02, 0.08))
         phases += [phase for seconds in intervals for phase in (Silence(seconds), everywhere)]
-        settled = sum(phase.seconds for phase in phases)
+        settled = total_seconds(phases)
         for key in keys:
             change(key, settled + 0.5)
             change(key, settled + 0.9)  # once it has been loaded again

@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import ScenarioError
 from ..scenario import Scenario
 from ..scenario.faults import Cancel, CommandRuns, Event, Fault, Kill, Lasting, QueryEnds, QueryStarts, Restart
-from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic
+from ..scenario.phases import Burst, Phase, Poll, Silence, Traffic, total_requests, total_seconds
 from .episodes import joined, rebuilt
 
 BUDGET = 120_000  # of work, which is a count so that any machine gets the same result
@@ -59,7 +59,7 @@ def shrink(
     steps: list[Callable[[Scenario], Candidates]] = [partial(_plainer, fixed), _fewer_faults, _fewer_phases]
     steps += [_fewer_switches, _fewer_products, _fewer_workers, _smaller_phases]
     best = descend(scenario, *steps)
-    if _requests(best) <= MOST_SINGLES and fails(singles := _as_singles(best)):
+    if total_requests(best.phases) <= MOST_SINGLES and fails(singles := _as_singles(best)):
         smallest = descend(descend(singles, *steps), _moved_faults, *steps)
         bursts = _as_bursts(smallest)
         smallest = bursts if attempt(bursts)[0] else smallest
@@ -191,7 +191,7 @@ def _plainer(fixed: Collection[str], scenario: Scenario) -> Candidates:
     for field in fields(scenario):
         value = getattr(scenario, field.name)
         wanted = field.name in ("shuffle", "switches", "seed", "query_time", "max_steps")
-        wanted |= field.name == "pool" and _requests(scenario) <= 20
+        wanted |= field.name == "pool" and total_requests(scenario.phases) <= 20
         if wanted and field.name not in fixed and value != field.default:
             yield partial(scenario.but, **{field.name: field.default})
     if isinstance(scenario.products, list | tuple):
@@ -203,10 +203,6 @@ def _plainer(fixed: Collection[str], scenario: Scenario) -> Candidates:
     for place, fault in enumerate(scenario.faults):
         for plainer in _plainer_faults(fault):
             yield partial(scenario.but, faults=[*scenario.faults[:place], plainer, *scenario.faults[place + 1 :]])
-
-
-def _requests(scenario: Scenario) -> float:
-    return sum(phase.requests for phase in scenario.phases)
 
 
 def _plainer_faults(fault: Fault) -> Iterator[Fault]:
@@ -245,7 +241,7 @@ def _default_phases(scenario: Scenario) -> Scenario:
 
 def _shortened(scenario: Scenario, place: int, seconds: float) -> Scenario:
     """A silence is cut short, and the faults after it move up."""
-    start = sum(phase.seconds for phase in scenario.phases[:place])
+    start = total_seconds(scenario.phases[:place])
     cut = scenario.phases[place].seconds - seconds
 
     def moved(time: float) -> float:
@@ -261,7 +257,7 @@ def _merged(phases: Sequence[Phase]) -> list[Phase]:
     for silent, run in groupby(phases, lambda phase: isinstance(phase, Silence)):
         if not silent:
             merged += run
-        elif seconds := round(sum(phase.seconds for phase in run), 4):
+        elif seconds := round(total_seconds(run), 4):
             merged.append(Silence(int(seconds) if seconds == int(seconds) else seconds))
     return merged
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from ..scenario import Scenario
+from ..scenario import Scenario, total_requests
 from ..trace import Trace
 from .history import felt_until, under_way
 from .kinds import FaultKind
@@ -44,7 +44,7 @@ class Space:
         """The scenarios of one round. Send it the trace of each that it yields."""
         rng = Random(f"{self.name}/{seed}/{number}")
         drawn = self.draw(rng, number)
-        is_small = sum(phase.requests for phase in drawn.phases) <= MOST_SHUFFLED
+        is_small = total_requests(drawn.phases) <= MOST_SHUFFLED
         plain = yield drawn.but(seed=rng.randrange(1000), shuffle=rng.random() < 0.3 and is_small or drawn.shuffle)
         trace, left, last = plain, 0, None
         for _ in range(self.round_size - 1):

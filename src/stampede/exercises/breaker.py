@@ -8,7 +8,7 @@ from ..checking import Example, Exercise, History, Promise, Space, generators, k
 from ..checking.excuses import BESIDE_THE_CACHE, slow_queries
 from ..checking.rules import selections
 from ..checking.rules.breakers import MISSES_TO_OPEN, STRAGGLER, last_trouble, sent
-from ..scenario import Burst, Mix, Phase, Scenario, Silence, Traffic, Warm
+from ..scenario import Burst, Mix, Phase, Scenario, Silence, Traffic, Warm, total_requests, total_seconds
 from ..scenario.faults import Ask, Cancel, DatabaseFails, Fault, SlowDatabase
 from ..trace import Request
 from .shared.promises import basics
@@ -62,15 +62,12 @@ def _outages(rng: Random, turn: int) -> Scenario:
     phases: list[Phase] = [Burst(1), Silence(0.5)]
     faults: list[Fault] = []
 
-    def now() -> float:
-        return sum(phase.seconds for phase in phases)
-
     def new_ids(seconds: float) -> Phase:
-        return misses(rate, seconds, 2 + round(sum(phase.requests for phase in phases)))
+        return misses(rate, seconds, 2 + round(total_requests(phases)))
 
     def outage(seconds: float, with_hits: bool = False) -> None:
         well = rng.choice((0.4, 1, 2))
-        faults.append(DatabaseFails(at=round(now() + well, 4), seconds=seconds))
+        faults.append(DatabaseFails(at=round(total_seconds(phases) + well, 4), seconds=seconds))
         mostly_hits = Traffic(6 * rate, well + seconds, Mix([(5, [1]), (1, range(2, PRODUCTS))]))
         phases.extend([mostly_hits if with_hits else new_ids(well + seconds), Burst(1)])
 
@@ -82,11 +79,11 @@ def _outages(rng: Random, turn: int) -> Scenario:
     else:
         outage(long if turn % 3 == 1 else rng.choice((0.4, 1.5, 2.5, long)))
     if turn % 6 == 4:
-        faults.append(SlowDatabase(STRAGGLER, at=round(now() - long - 0.1, 4), seconds=0.09))
+        faults.append(SlowDatabase(STRAGGLER, at=round(total_seconds(phases) - long - 0.1, 4), seconds=0.09))
     phases.append(rng.choice((Silence(0), Silence(0), Silence(40), misses(rate, 3, NO_SUCH_IDS))))
     phases.append(new_ids(12))
     if rng.random() < 0.5:
-        faults.append(DatabaseFails(at=round(now() - 1, 4), queries=1))
+        faults.append(DatabaseFails(at=round(total_seconds(phases) - 1, 4), queries=1))
     query_time = (0.05, 0.1, 0.01, 0.2)[turn % 4]
     return Scenario(phases, faults=faults, workers=workers, query_time=query_time, products=PRODUCTS, pool=100)
 
@@ -208,7 +205,8 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2), runs=24),  # the lab's own `query` gives up after 0.4 s
+        # The lab's own `query` gives up after 0.4 s.
+        generators.everyday(query_times=generators.QUICK_QUERIES, runs=24),
         Space("outages", _outages, _FAULTS, runs=24, variants=1, most_faults=2, ending=8),
     ],
 )

@@ -206,11 +206,11 @@ EXERCISE = Exercise(
         generators.changing([*kinds.OUTAGES, kinds.KILLS, kinds.FAILURES, kinds.SLOW_QUERIES], runs=96),
         generators.everyday(
             [*kinds.EVERYDAY, *kinds.OUTAGES, kinds.ANNOUNCED_CHANGES, kinds.SILENT_EDITS],
-            query_times=(0.005, 0.05, 0.2),
+            query_times=generators.QUICK_QUERIES,
             runs=32,
         ),
         generators.ageing(),
-        replace(generators.edited(), runs=12),
+        generators.edited(runs=12),
         generators.many_ids(ROOM, MISSES, outage=True),
     ],
 )

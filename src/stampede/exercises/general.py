@@ -37,7 +37,7 @@ EXERCISE = Exercise(
         promises.no_growth(ROOM),
     ],
     spaces=[
-        generators.everyday(FAULTS, query_times=(0.005, 0.05, 0.2), runs=160),
+        generators.everyday(FAULTS, query_times=generators.QUICK_QUERIES, runs=160),
         generators.steady(FAULTS, runs=64),
         generators.misses([kinds.CANCELS, kinds.CANCELS, kinds.RESTARTS, kinds.FAILURES], runs=48),
         generators.handovers(),

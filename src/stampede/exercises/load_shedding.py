@@ -132,7 +132,7 @@ EXERCISE = Exercise(
     ],
     part=2,
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2), crowd=8, runs=24),
+        generators.everyday(query_times=generators.QUICK_QUERIES, crowd=8, runs=24),
         Space("overloads", _overloads, runs=12, exclusive=True),
     ],
 )

@@ -7,7 +7,7 @@ from ..checking import Example, Exercise, Promise, Space, at_each_step, generato
 from ..checking.excuses import RECOVERY, on
 from ..checking.history import OUTAGE
 from ..checking.rules.selections import ANSWER_OR_REFUSAL, MID_REQUEST, NO_EXCEPTION, Requests
-from ..scenario import Burst, Keys, Mix, Phase, Poll, Scenario, Silence, Traffic
+from ..scenario import Burst, Keys, Mix, Phase, Poll, Scenario, Silence, Traffic, total_seconds
 from ..scenario.faults import Change, Fault, RedisErrors, RedisHangs, RedisRefuses
 from .shared.promises import OTHERS_ANSWERED, cached, cancel_safe, fresh, heals, no_growth, own_copy, right
 
@@ -66,7 +66,7 @@ def _crowd(rng: Random, turn: int) -> Scenario:
     others = range(HOT + 1, 2_001)
     phases: list[Phase] = [Poll(1, 1, HOT), Traffic(30, 1, others), Silence(kinds.LONGEST_FAULT + RECOVERY)]
     phases += [Poll(1, 1, HOT), Poll(0.25, 1, HOT), Silence(0.1)]
-    outage = _any_outage(rng, turn, sum(phase.seconds for phase in phases))
+    outage = _any_outage(rng, turn, total_seconds(phases))
     crowd = Traffic(800, 0.7, others) if turn % 2 else Traffic(600, 1, HOT)
     return Scenario([*phases, crowd], faults=[outage], products=others[-1], timeout=2)
 
@@ -264,7 +264,7 @@ EXERCISE = Exercise(
         Space("returns", _return, [*kinds.OUTAGES, kinds.CANCELS], runs=18, variants=2, ending=14),
         Space("crowds", _crowd, [*kinds.OUTAGES, *_MISHAPS], runs=12, variants=1, exclusive=True),
         Space("long outages", _long_outage, kinds.OUTAGES, runs=12, variants=1, exclusive=True),
-        replace(generators.edited(), runs=12),
+        generators.edited(runs=12),
         generators.many_ids(ROOM, MISSES, outage=True),
     ],
 )

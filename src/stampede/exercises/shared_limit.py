@@ -146,7 +146,7 @@ EXERCISE = Exercise(
     ],
     part=3,
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2), crowd=8, runs=16),
+        generators.everyday(query_times=generators.QUICK_QUERIES, crowd=8, runs=16),
         Space("crowds", _crowds, _FAULTS, runs=36, variants=3, most_faults=2, ending=8),
     ],
 )

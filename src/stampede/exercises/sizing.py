@@ -121,7 +121,7 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[
-        generators.everyday(query_times=(0.005, 0.05, 0.2), runs=40),
+        generators.everyday(query_times=generators.QUICK_QUERIES, runs=40),
         Space("tails", _tail, runs=8, exclusive=True),
         Space("overloads", _overloaded, runs=2, exclusive=True, fixed=["query_time", "pool"]),
         Space("full Redis", _fills_up, runs=12, exclusive=True),

@@ -135,8 +135,8 @@ EXERCISE = Exercise(
     ],
     spaces=[
         Space("meetings", _meetings, runs=48),
-        _with_threads(generators.everyday(query_times=(0.005, 0.05, 0.2), runs=32)),
-        _with_threads(replace(generators.edited(), runs=12)),
+        _with_threads(generators.everyday(query_times=generators.QUICK_QUERIES, runs=32)),
+        _with_threads(generators.edited(runs=12)),
         _with_threads(generators.many_ids(ROOM, 50)),
     ],
 )

@@ -1,6 +1,5 @@
 """A local cache in front of Redis, which every worker keeps up to date."""
 
-from dataclasses import replace
 from random import Random
 
 from ..checking import Example, Exercise, History, Promise, Space, delaying_each_command, generators, kinds, rules
@@ -185,11 +184,11 @@ EXERCISE = Exercise(
         generators.changing(FAULTS, runs=128),
         generators.everyday(
             [*FAULTS, kinds.CANCELS, kinds.PAUSES, kinds.ANNOUNCED_CHANGES, kinds.SILENT_CHANGES],
-            query_times=(0.005, 0.05, 0.2),
+            query_times=generators.QUICK_QUERIES,
             runs=24,
         ),
         generators.ageing(),
         Space("rush", _rush, _RUSH_FAULTS, runs=18, variants=8, ending=kinds.LONGEST_FAULT + RECOVERY + 2.3),
-        replace(generators.edited(), runs=12),
+        generators.edited(runs=12),
     ],
 )

@@ -107,7 +107,7 @@ EXERCISE = Exercise(
     part=2,
     spaces=[
         # Head starts grow with the query. At 0.2 s and beta = 2, one in 10^16 is long enough to break `cached`.
-        generators.everyday(query_times=(0.005, 0.05, 0.2), runs=40),
+        generators.everyday(query_times=generators.QUICK_QUERIES, runs=40),
         Space("lifetimes", _lifetimes, runs=3, exclusive=True),
         generators.many_ids(ROOM),
     ],

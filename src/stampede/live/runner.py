@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..errors import ScenarioError
 from ..run.progress import Progress
-from ..scenario import Scenario, faults
+from ..scenario import Scenario, faults, total_requests
 from ..service.interface import Service
 from ..service.program import Program
 from ..trace import Trace
@@ -51,7 +51,7 @@ def _require_size(scenario: Scenario) -> None:
             f"This scenario lasts {seconds:,.0f} s, which a live run has to sit through, and the limit is "
             f"{MAX_SECONDS} s. Shorten it, or play it in the simulator."
         )
-    if sum(phase.requests for phase in scenario.phases) > MAX_REQUESTS:
+    if total_requests(scenario.phases) > MAX_REQUESTS:
         raise ScenarioError(f"A live run has at most {MAX_REQUESTS:,} requests. Shorten it, or simulate it.")
     require_pool(scenario.pool)
 

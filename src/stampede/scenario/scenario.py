@@ -11,7 +11,7 @@ from ..errors import ScenarioError, require_id, require_number
 from .access_log import AccessLog
 from .faults import Change, Fault
 from .keys import products_needed, unknown_ids
-from .phases import DAY, Phase, Silence, Warm
+from .phases import DAY, Phase, Silence, Warm, total_requests, total_seconds
 from .shoppers import Arrival, Shoppers
 from .source import expression
 
@@ -84,7 +84,7 @@ class Scenario:
             raise ScenarioError(f"maxmemory_policy is one of {', '.join(POLICIES)}, and not {self.maxmemory_policy!r}.")
 
     def _require_size(self) -> None:
-        requests = sum(phase.requests for phase in self.phases)
+        requests = total_requests(self.phases)
         if requests > MAX_REQUESTS:
             raise ScenarioError(
                 f"This scenario has about {requests:,.0f} requests, and the limit is {MAX_REQUESTS:,}. "
@@ -125,7 +125,7 @@ class Scenario:
 
     @property
     def seconds(self) -> float:
-        return sum(phase.seconds for phase in self.phases)
+        return total_seconds(self.phases)
 
     @property
     def opening(self) -> float:

@@ -15,7 +15,7 @@ from ..errors import ServiceError
 from ..run.jobs import activity
 from ..scenario import Scenario
 from ..scenario.faults import Change
-from ..scenario.phases import Poll, Traffic
+from ..scenario.phases import Poll, Traffic, total_requests
 from ..service import slips, tracebacks, versions
 from ..service.files import FileService
 from ..service.interface import Service
@@ -93,7 +93,7 @@ def _replay(service: Service, scenario: Scenario) -> ServiceError | None:
 def play_job(service: Service, scenario: Scenario) -> Iterator[dict[str, Any]]:
     """Yields the trace. Before that, a long run sends lists of its older records."""
     simulation = Simulation(service, scenario)
-    run, planned = simulation.run, max(1, sum(phase.requests for phase in scenario.phases))
+    run, planned = simulation.run, max(1, total_requests(scenario.phases))
     activity.done = lambda: (run.arrived - run.unanswered) / planned
     simulation.stream(lambda chunks: activity.send([chunks]))
     yield transport.encode(_play(simulation, service, scenario))
