@@ -236,6 +236,15 @@ def test_the_instructors_variables_are_not_passed_on(tmp_path, monkeypatch):
     assert "ValueError: None" in stampede("grade", tmp_path).stdout
 
 
+def test_nor_are_they_left_where_linux_shows_a_process_its_first_ones(tmp_path, monkeypatch):
+    require_kernel()
+    monkeypatch.setenv("EXAM", "secret")
+    supervisor.close_hosts()  # a new host starts with the variable
+    cell = "raise ValueError(b'EXAM=' in open('/proc/self/environ', 'rb').read())"
+    save(tmp_path / "ada.ipynb", f"{cell}\n{CHECK}")
+    assert "ValueError: False" in stampede("grade", tmp_path).stdout
+
+
 def test_ones_own_code_can_be_checked_unconfined(tmp_path, private):
     (file := tmp_path / "ada" / "shop.py").parent.mkdir()
     file.write_text(f"open({str(private)!r}).close()\n{MODULE}")

@@ -1,5 +1,6 @@
 """What the Linux kernel enforces, also on compiled code: Landlock guards the files, and seccomp the network."""
 
+import ctypes
 import errno
 import os
 import socket
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 try:
     import landlockpy
@@ -42,7 +44,8 @@ def can_confine() -> bool:
 
 
 def confine(scratch: str, readable: Iterable[str], listable: Iterable[str]) -> None:
-    """For good, for this thread and all that it starts. The right to a folder covers all that is in it."""
+    """For good, for this thread and all that it starts. Call it once `os.environ` has been cleared and set anew."""
+    _erase_first_variables()
     access = landlockpy.AccessFS
     read = access.READ_FILE | access.EXECUTE
     with landlockpy.Ruleset(scoped=landlockpy.Scope.SIGNAL | landlockpy.Scope.ABSTRACT_UNIX_SOCKET) as rules:
@@ -60,6 +63,14 @@ def confine(scratch: str, readable: Iterable[str], listable: Iterable[str]) -> N
         with suppress(ValueError):  # Arm lacks the older ones
             calls.errno(name, 0)
     calls.load()
+
+
+def _erase_first_variables() -> None:
+    """/proc/self/environ shows those with which the host began, even when `os.environ` has been replaced."""
+    with suppress(OSError):  # with no /proc, nothing shows them
+        fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()  # from the third on
+        start, end = map(int, fields[47:49])  # env_start and env_end
+        ctypes.memset(start, 0, end - start)
 
 
 def close_network() -> "Listener | None":
