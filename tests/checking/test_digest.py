@@ -70,7 +70,7 @@ def test_a_fault_long_before_the_failure_is_not_lost_among_other_traffic():
     trace = simulate(LeavesItsRenewer, Scenario(phases, faults=[Cancel(at=CommandRuns(3, request=0))], timeout=2))
     steps, parting = told(Verdict(None, "failed", trace=trace, requests=trace.requests[-1:]))
     assert re.search(
-        r"request 0 leaves.*renew keeps lock:1 .* \(\d\d more like it.*request 0 has it.*times out", steps, re.S
+        r"request 0 leaves.*renew\(\) keeps lock:1 .* \(\d\d more like it.*request 0 has it.*times out", steps, re.S
     )
     assert "renewer.cancel()" in parting.partition("Without it")[2]
 
@@ -123,7 +123,7 @@ class GivesUp(Plain):
 def test_a_long_wait_and_a_task_that_gives_up_show_their_own_lines():
     steps, _ = last_request(GivesUp, [Burst(1), Silence(1)], faults=[DatabaseFails(product=2)])
     assert re.search(r"stops to wait.*\n.*if not self.warming.done", steps)
-    assert re.search(r"warm is done.\n(    .*\n)*.*with suppress", steps)
+    assert re.search(r"warm\(\) is done.\n(    .*\n)*.*with suppress", steps)
     assert re.search(r"Request 0 returns.*\n(    in get.*\n)*.*return None", steps)
     assert "removes the TTL of a" in steps and "changes none of its keys" in steps
 
