@@ -26,6 +26,7 @@ from answers.cache_aside import Plain
 from click.testing import CliRunner
 from lesson import ROOT
 from live.defences import SALE, Mutex
+from live.test_programs import shop
 from redis.exceptions import MaxConnectionsError
 from services import example_files
 
@@ -57,9 +58,9 @@ def execute(code, names):
 
 
 def case(*values, id, code):
-    live = re.search(r"live=\w|--live|serving\(|Sentinel\(|Redis\(", code)
+    live = re.search(r"live=\w|--live|serving\(|Sentinel\(|Redis\(|--program|Program\(", code)
     programs = [program for word, program in (("Sentinel", "redis-sentinel"), ("wrk", "wrk")) if word in code]
-    return pytest.param(*values, id=id, marks=[pytest.mark.live(*programs, timed=False)] if live else [])
+    return pytest.param(*values, id=id, marks=[pytest.mark.live(*programs, timed="--program" in code)] if live else [])
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +83,10 @@ def readers_folder(monkeypatch, tmp_path):
         (tmp_path / name).write_text(inspect.getsource(inspect.getmodule(Plain)) + "\nProductService = Plain\n")
     for name, code in example_files().items():
         (tmp_path / name).write_text(code)
+    (tmp_path / "examples" / "go").mkdir(parents=True)
+    for path in (tmp_path / "shop", tmp_path / "examples" / "go" / "shop"):  # test_examples.py builds the real one
+        path.write_text(f"#!/bin/sh\nexec {shop('plain')}\n")
+        path.chmod(0o755)
     line = '10.0.0.7 - - [01/Mar/2025:12:00:{0:02} +0000] "GET /product/{1} HTTP/1.1" 200 512\n'
     (tmp_path / "access.log").write_text("".join(line.format(second, second % 7) for second in range(60)))
     (tmp_path / "submissions").mkdir()
@@ -149,6 +154,7 @@ COMMANDS = sorted({line.split("  #")[0].strip() for line in LINES if re.match("s
 def test_a_command_runs(command):
     words = shlex.split(command)[1:]
     words += ["--failure", "cancelled request"] * (words[0] == "compare" and "--failure" not in words)
+    words += ["--only", "right"] * (words[0] == "check" and "--program" in words)
     result = CliRunner().invoke(main, [*words, "--copy-only"] if words == ["start"] else words)
     assert result.exit_code == 0, result.output
 

@@ -15,7 +15,7 @@ opener = build_opener(ProxyHandler({}))
 
 
 def redis(*words):
-    """An inline command would not do, and importing a client takes longer than a run."""
+    """By hand, since importing a client takes longer than a run."""
     if MODE == "no-redis":
         return None
     with socket.create_connection((REDIS.hostname, REDIS.port)) as connection, connection.makefile("rb") as replies:

@@ -24,6 +24,33 @@ FAILURE = Example(
     ),
 )
 
+
+def late_misses(instant: float, soon: float, later: float) -> list[Example]:
+    """A slow link that lasts an `instant` holds up one command. The next request comes `soon` or `later`."""
+    return [
+        Example(
+            "Forty requests for a product that is not cached come at once, on four workers, and more follow.",
+            Scenario([Burst(40), Poll(0.002, 0.1)]),
+        ),
+        Example(
+            "Requests keep coming to one worker while it loads the product. Meanwhile Redis's replies take {0.1:s}.",
+            Scenario([Poll(0.03, 0.9)], faults=[SlowLink(back=0.1, until=QueryEnds(1))], workers=1, query_time=0.3),
+        ),
+        Example(
+            "The reply to request 0's first command takes {0.3:s}. Meanwhile request 1 comes to the same worker.",
+            Scenario([Poll(soon, 2 * soon)], faults=[SlowLink(at=0, seconds=instant, back=0.3)], workers=1),
+        ),
+        Example(
+            "The first command after the query takes {0.3:s} to reach Redis. Meanwhile the worker is asked again.",
+            Scenario(
+                [Burst(1)],
+                faults=[SlowLink(at=QueryEnds(1), seconds=instant, out=0.3), Ask(1, at=QueryEnds(1, delay=later))],
+                workers=1,
+            ),
+        ),
+    ]
+
+
 EXERCISE = Exercise(
     "singleflight",
     "03-singleflight",
@@ -31,33 +58,7 @@ EXERCISE = Exercise(
         *promises.basics_with_waiters(),
         promises.one_per_worker(
             in_examples=[promises.OTHERS_ANSWERED],
-            examples=[
-                Example(
-                    "Forty requests for a product that is not cached come at once, on four workers, and more follow.",
-                    Scenario([Burst(40), Poll(0.002, 0.1)]),
-                ),
-                Example(
-                    "Requests keep coming to one worker while it loads the product. Meanwhile Redis's replies take "
-                    "{0.1:s}.",
-                    Scenario(
-                        [Poll(0.03, 0.9)], faults=[SlowLink(back=0.1, until=QueryEnds(1))], workers=1, query_time=0.3
-                    ),
-                ),
-                Example(
-                    "The reply to request 0's first command takes {0.3:s}. Meanwhile request 1 comes to the same "
-                    "worker.",
-                    Scenario([Poll(0.005, 0.01)], faults=[SlowLink(at=0, seconds=0.001, back=0.3)], workers=1),
-                ),
-                Example(
-                    "The first command after the query takes {0.3:s} to reach Redis. Meanwhile the worker is asked "
-                    "again.",
-                    Scenario(
-                        [Burst(1)],
-                        faults=[SlowLink(at=QueryEnds(1), seconds=0.001, out=0.3), Ask(1, at=QueryEnds(1, delay=0.03))],
-                        workers=1,
-                    ),
-                ),
-            ],
+            examples=late_misses(instant=0.001, soon=0.005, later=0.03),
             hints=[
                 "Find the second query on the timeline. When did its request look in the cache, and was the first "
                 "load still in your table when the reply came?",
@@ -151,6 +152,7 @@ EXERCISE = Exercise(
     ],
     queries_per_ttl=promises.FEWEST_QUERIES,
     for_programs={
+        "one-per-worker": {"examples": late_misses(instant=0.08, soon=0.1, later=0.1)},
         "prompt": "Its limit is finer than a run in real time can measure.",
         "shared-failure": {"rule": rules.SharesQuery(0.2, failed=True, despite=DatabaseFails)},
     },
