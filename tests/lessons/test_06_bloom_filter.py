@@ -1,9 +1,12 @@
+import inspect
+import re
+import uuid
 from math import sqrt
 
 import pytest
 from lesson import assert_sliders_work, run_lesson
 
-from stampede import Ask, Change, Flush, Poll, Scenario, Silence, Traffic, Unknown, check, simulate
+from stampede import Ask, Change, Flush, Poll, Scenario, Silence, Traffic, Unknown, check, exercises, simulate
 from stampede.solutions import solution
 
 # (bits per item, hashes): rate. From the table of Summary Cache, as copied in Cassandra's BloomCalculations.java.
@@ -60,6 +63,56 @@ def test_the_last_version_fails_the_lab_only_for_the_blind_spot_that_the_lesson_
     assert broken.promise.name == "any-moment"
     flushes = [incident.start for incident in broken.trace.incidents if isinstance(incident.fault, Flush)]
     assert any(listing.asked <= flush <= listing.ended + 0.01 for listing in broken.trace.listings for flush in flushes)
+
+
+def following_the_hints(lesson):
+    """The lesson's last class, with the build that the last hint for any-moment describes."""
+    bloom_filter, mask = lesson.BloomFilter, lesson.mask
+
+    class OwnDraft(lesson.Rebuilds):
+        async def start(self):
+            draft = f"draft:{uuid.uuid4()}"
+            await self.build(draft)
+
+        async def build(self, draft):
+            await self.redis.set(draft, b"", ex=60)
+            data = bloom_filter(await self.db.ids(), self.bits, self.hashes).data
+            data[self.bits // 8] |= mask(self.bits)
+            merge = self.redis.pipeline().set(draft, data, xx=True)
+            await merge.bitop("OR", "filter", "filter", draft).delete(draft).execute()
+
+    return OwnDraft
+
+
+def last_hint(promise):
+    return exercises.find("bloom").promise(promise).hints[-1]
+
+
+@pytest.mark.slow
+def test_the_last_version_passes_the_lab_with_the_code_of_the_last_hint(lesson):
+    answer = following_the_hints(lesson)
+    quoted = re.findall("`(.+?)`", last_hint("any-moment"))
+    assert quoted and all(code in inspect.getsource(following_the_hints) for code in quoted)
+    assert check("bloom", answer)
+
+
+@pytest.mark.slow
+def test_a_shared_draft_fails_and_is_led_to_a_draft_of_its_own(lesson, capsys):
+    class SharedDraft(following_the_hints(lesson)):
+        async def start(self):
+            await self.build("draft")
+
+    (verdict,) = check("bloom", SharedDraft, only="any-moment").verdicts
+    assert verdict.status == "failed"
+    assert 'hint("bloom", "any-moment")' in capsys.readouterr().out
+    assert "a draft key of its own" in last_hint("any-moment")
+
+
+def test_a_filter_with_no_ready_bit_breaks_right_and_is_led_to_one(lesson):
+    (verdict,) = check("bloom", lesson.KeptUp, only="right").verdicts
+    assert verdict.status == "failed"
+    assert any(isinstance(incident.fault, Flush) for incident in verdict.trace.incidents)
+    assert "ready bit" in last_hint("right")
 
 
 def test_the_solution_rebuilds_and_survives_a_second_loss_while_it_does():

@@ -94,7 +94,18 @@ EXERCISE = Exercise(
     "bloom",
     "06-bloom-filter",
     [
-        right(products=len(FEW)),
+        replace(
+            right(products=len(FEW)),
+            hints=[
+                "If a real product got None with no query, your filter refused it. Had Redis lost its keys before "
+                "that? If the answer was wrong in another way, compare get with your cache-aside of lab 01.",
+                "After a loss, every bit reads as 0: the hints for lost-filter deal with that. With no loss, get "
+                "reads other bits than start() set, or start() has stored none: see the hints for every-product.",
+                "Use hashlib, and pack position p as 0b1000_0000 >> (p % 8) in byte p // 8. Reserve a ready bit that "
+                "only a complete build sets, and read it with the id's bits in one BITFIELD. Return None without a "
+                "query only if the ready bit is 1 and one of the id's bits is 0.",
+            ],
+        ),
         cached(products=len(FEW)),
         fresh(absent=math.inf, products=len(FEW)),
         heals(products=len(FEW)),
@@ -201,7 +212,8 @@ EXERCISE = Exercise(
                 "Every bit of a missing key reads as 0. How can you tell 'this id is not in the filter' from "
                 "'there is no filter'?",
                 "EXISTS is not enough: setting one bit in on_change creates the key again, with one product in it.",
-                "Reserve one bit that only a complete build sets. While that bit is 0, let every id through.",
+                "Reserve a ready bit in the filter, just past the last position, that only a complete build sets. "
+                "While that bit is 0, let every id through.",
             ],
             seeds=2,
         ),
@@ -225,11 +237,13 @@ EXERCISE = Exercise(
             hints=[
                 "Between any two of your awaits, Redis can be emptied or a product created. What did you learn "
                 "before that moment, and rely on after it?",
-                "Read the mark that says 'complete' in the same command or transaction as the id's bits, and keep "
-                "it in the same key. A build's list of ids is already old when it arrives, after a restart too.",
-                "Read everything with one BITFIELD. Let on_change always set its bits, and merge a rebuild into "
-                "the key with BITOP OR, since SET would wipe those bits out. A flush wipes them out too, so create "
-                "the draft before db.ids and fill it with xx=True: if it is gone by then, nothing is merged.",
+                "Read the ready bit and the id's bits from one key, with one BITFIELD. Let on_change always set its "
+                "bits, and merge every build with BITOP OR, since SET would wipe those bits out. A flush during "
+                "db.ids wipes them out too. How can a build learn of that, even if another build has begun since?",
+                "Give each build a draft key of its own, or a later build creates the lost one again: "
+                '`draft = f"draft:{uuid.uuid4()}"`. Before db.ids, `await self.redis.set(draft, b"", ex=60)`. After '
+                "it, set the ready bit in data, and nowhere else. Then run the lab's merge with "
+                "`set(draft, data, xx=True)` as its first command. If the draft is gone by then, nothing is merged.",
             ],
         ),
     ],
