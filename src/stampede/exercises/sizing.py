@@ -73,7 +73,8 @@ EXERCISE = Exercise(
             hints=[
                 "The pool will not protect this database. How long does a query take while 20 others run beside it?",
                 "With n queries on 4 cores, each takes n / 4 * 20 ms. The four workers each get a quarter of that n.",
-                "Count the queries that this worker has under way, and raise Unavailable at the limit.",
+                "Count the queries that this worker has under way, and raise Unavailable at the limit. Three on each "
+                "worker make 12 in all, which take 60 ms.",
             ],
             spaces=["overloads"],
         ),
