@@ -279,6 +279,12 @@ class ListensOnce(Generations):
                 self.loads.pop(int(message["data"]), None)
 
 
+class SkipsAChangeWhileItRests(Generations):
+    async def on_change(self, product_id):
+        await self.ask(self.redis.set, f"generation:{product_id}", uuid.uuid4().hex, ex=300)
+        await self.ask(self.redis.publish, "news", product_id)
+
+
 class ExpectsOnlyTimeouts(Generations):
     async def ask(self, command, *args, **options):
         if time.time() >= self.rest_until:
@@ -375,6 +381,7 @@ WRONG = [
     ("changes", JoinsAnOldFlight),
     ("changes", NeverLearnsNewIds),
     ("changes", ListensOnce),
+    ("changes", SkipsAChangeWhileItRests),
     ("changes", AnnouncesOnlyWhatItDoesNotKnow),
     ("killed-worker", ThreeMinuteLease),
     ("short-queue", NoLimit),

@@ -7,7 +7,7 @@ from ..checking import Example, Exercise, Promise, generators, kinds, rules
 from ..checking.history import HARMFUL, OUTAGE
 from ..checking.rules.selections import ANY_END, NO_EXCEPTION, UNKNOWN_IDS, Requests
 from ..scenario import Burst, Mix, Scenario, Silence, Traffic, Unknown, Zipf
-from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, SlowDatabase
+from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, RedisRefuses, SlowDatabase
 from .shared.promises import cached, fresh, heals, no_growth, own_copy, right
 
 ROOM = 5_000
@@ -76,7 +76,8 @@ STORY = (
     "The sale: a cold opening, unknown ids at {4:s}, changes from {8:s}, a killed worker at {14:s}, a slow database "
     "at {21:s}, the peak at {30:s} and a Redis outage at {32:s}."
 )
-in_the_sale = partial(Promise, examples=[Example(STORY, SALE, acts=ACTS, overload=True)], spaces=[])
+THE_SALE = Example(STORY, SALE, acts=ACTS, overload=True)
+in_the_sale = partial(Promise, examples=[THE_SALE], spaces=[])
 
 FOR_THE_STAR = Requests(f"for the star, product {STAR},", lambda run, request: request.product == STAR)
 ORPHANED = Requests(
@@ -89,6 +90,15 @@ UNANNOUNCED = Example(
     f"Product {NEW} is created, and your service is not told. {{309:s}} later each worker is asked for it.",
     Scenario([Silence(310), Burst(4, [NEW])], faults=[Change(NEW, at=1, notify=False)], products=50),
 )
+AFTER_AN_ERROR = Example(
+    "Product 1 is cached. Redis refuses worker 0 for {0.1:s}, just as it wants product 2. Once Redis is back, "
+    "product 1 gets a new price, and on_change is called on that worker. {7:s} later each worker is asked for it.",
+    Scenario(
+        [Burst(4), Silence(1), Burst(1, [2], worker=0), Silence(7.2), Burst(4)],
+        faults=[RedisRefuses(at=0.95, seconds=0.1, worker=0), Change(1, at=1.2, worker=0)],
+        products=50,
+    ),
+)
 
 EXERCISE = Exercise(
     "flash-sale",
@@ -96,7 +106,18 @@ EXERCISE = Exercise(
     [
         right(products=50),
         cached(until=OUTAGE, products=50),
-        replace(FRESH, examples=[*FRESH.examples, UNANNOUNCED]),
+        replace(
+            FRESH,
+            examples=[*FRESH.examples, UNANNOUNCED],
+            hints=[
+                "Nobody tells your service about this change. Which layer gave the old answer, and what would ever "
+                "correct it?",
+                "Every copy needs a time to live, which a hit must not extend, and the TTLs of the layers add up. A "
+                "list of ids is a copy too: it says that all other products are missing.",
+                "Keep a product for 26 to 30 s in Redis, and for 5 s in memory. In start(), give keep_running a "
+                "second job, which sleeps for 30 s and then reads the ids again.",
+            ],
+        ),
         heals(may_refuse=True, products=50),
         in_the_sale(
             "hot-key",
@@ -124,11 +145,13 @@ EXERCISE = Exercise(
             "No answer is more than {within:s} behind a change for which on_change was called.",
             rule=rules.ServesChangesInTime(2),
             in_examples=[rules.ServesChanges(2)],
+            examples=[THE_SALE, AFTER_AN_ERROR],
             hints=[
                 "List every place that holds a product, or the fact that there is none. Which of them hear of a "
                 "change?",
-                "on_change runs on one worker. Delete the key in Redis first, then publish the id, and let each worker "
-                "drop its local copy and its flight, and note the id as known.",
+                "on_change runs on one worker. Delete the key in Redis first, then publish the id. Send neither "
+                "through the guard, which skips commands while it rests. Each worker listens, again after every "
+                "outage, and for each id drops its local copy and its flight, and notes the id as known.",
                 "Products 301 to 304 change while they are being loaded. A load that began before the change must "
                 "store nothing, in Redis or in memory: use lesson 09's leases. Nor may a later request join it and "
                 "keep the result.",
