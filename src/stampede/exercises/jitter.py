@@ -26,12 +26,11 @@ def watched(story: str, *phases: Phase) -> Example:
     return watching_expiries(story + " They are watched from {29:s} to {36:s} later.", before, every=0.5, seconds=7)
 
 
-def coarsely_spread(wording: str, story: str, *before: Phase) -> dict[str, Any]:
-    """For a program, whose expiries real time can neither count by the thousand nor place so exactly."""
-    phases = [*before, Warm(50), Silence(29), *(Burst(50, 50), Silence(2)) * 5]
-    story += " From {29:s} to {37:s} later, all are asked for every {2:s}."
-    example = Example(story, Scenario(phases, products=50, pool=50, query_time=0.15))
-    return {"wording": wording, "rule": rules.AtOnce(35), "examples": [example]}
+def half_way(story: str, *before: Phase) -> dict[str, Any]:
+    """Real time cannot place a program's expiries exactly. But half way through their range, about half are over."""
+    story += " Each is asked for again about {32.5:s} after its load."
+    scenario = Scenario([*before, Warm(40, 4), Silence(28.75), Poll(4, 4, 40)])
+    return {"rule": rules.Queries(share=0.9), "examples": [Example(story, scenario)]}
 
 
 FOR_PROGRAMS = {
@@ -46,15 +45,11 @@ FOR_PROGRAMS = {
             )
         ],
     },
-    "spread": coarsely_spread(
-        "Of 50 products loaded in one instant, at most {most:d} expire in any {2:s}.",
-        "Fifty products are loaded in one instant.",
-    ),
-    "spread-again": coarsely_spread(
-        "When they are loaded together a second time, their next expiry is as spread.",
-        "Fifty products are loaded, expire, and are loaded again in one instant.",
-        *(Warm(50), Silence(40)),
-    ),
+    "spread": {
+        "wording": "Of 40 products, some but at most {share:.0%} have expired {32.5:s} after their load.",
+        **half_way("Forty products are loaded."),
+    },
+    "spread-again": half_way("Forty products are loaded, expire, and are loaded again.", Warm(40, 4), Silence(40)),
 }
 
 EXERCISE = Exercise(

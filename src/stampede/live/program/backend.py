@@ -31,7 +31,7 @@ from .db import DbServer, Leave
 from .instance import Instance, Trouble
 
 STALL = 0.05  # seconds for which the runner may stand still while requests are under way
-LATE = 0.15  # seconds by which a request may go out late, even in a burst
+LATE = 0.1  # seconds by which a request may go out late, even in a burst
 _ADVICE = "Lower the load, or give the run a quieter machine."
 _UNUSED = {
     "DB_URL": "never called DB_URL. It must get products from GET $DB_URL/product/{id}.",
