@@ -1,11 +1,12 @@
 """A failure's steps, as text, lead to the bug."""
 
 import asyncio
+import json
 import re
 from contextlib import suppress
 
 import pytest
-from answers import breaker, load_shedding, shared_limit, singleflight, two_level
+from answers import breaker, load_shedding, mutex, shared_limit, singleflight, two_level
 from answers.cache_aside import Plain
 
 from stampede import Burst, DatabaseError, Scenario, Silence, Traffic, check, exercises, simulate
@@ -49,6 +50,20 @@ def test_what_a_fault_left_behind_is_traced_to_the_line_that_it_skipped(exercise
     assert re.search(r"cancelled where it stands.\n.*db.fetch", here)
     assert skipped in without and skipped not in here
     assert refusal in steps.partition("is refused")[2]
+
+
+class ReadsFromThreeLines(mutex.OneTokenForEachWorker):
+    """Its culprit has enough steps of its own to crowd out those of other requests."""
+
+    async def refill(self, product_id):
+        await self.redis.get(f"product:{product_id}")
+        cached = await self.redis.get(f"product:{product_id}")
+        return json.loads(cached) if cached else await self.load(product_id)
+
+
+def test_the_command_with_which_another_request_changed_the_culprits_key_is_shown():
+    steps, _ = failure("mutex", "own-lock", ReadsFromThreeLines)
+    assert re.search(r"Request 0 runs a script, which deletes \S+, which request 1 had set", steps)
 
 
 class LeavesItsRenewer(Plain):

@@ -141,6 +141,19 @@ def _long_wait(failure: Failure, steps: Sequence[Step]) -> Iterator[int]:
             yield n
 
 
+def _last_writes(steps: Sequence[Step], owner: str) -> set[int]:
+    """For each key that `owner` uses, the place of the command with which somebody else had last changed it."""
+    latest: dict[str, int] = {}
+    met: dict[str, int] = {}
+    for n, (before, step) in enumerate(pairwise(steps), 1):
+        old, new = before.keys or {}, step.keys or {}
+        if step.owner == owner:
+            met |= {key: latest[key] for key in _named(step, latest)}
+        else:
+            latest |= {key: n for key in _named(step, old | new) if old.get(key) != new.get(key)}
+    return set(met.values())
+
+
 def _chosen(failure: Failure, steps: Sequence[Step], parts: Step | None) -> list[Sequence[Step]]:
     """Each chosen step, followed by those that repeat it."""
     breaking, culprit = failure.breaking(steps), failure.culprit
@@ -158,11 +171,14 @@ def _chosen(failure: Failure, steps: Sequence[Step], parts: Step | None) -> list
         for key in _named(step, users):
             users[key].add(step.owner)
     alike: Counter[Hashable] = Counter()
+    causes = _last_writes(steps[: breaking + 1], steps[breaking].owner)
 
     def dullness(group: list[int]) -> int:
         step, repeated = steps[group[0]], len(group) > 1
         if step.kind == "task ends" and step.line:  # it raised
             return 0
+        if group[0] in causes:
+            return -1
         if step.kind in ("wait", "task ends") and repeated:
             return _TOO_DULL
         leads_there = step.command and group[0] <= breaking
@@ -207,7 +223,7 @@ def _told(failure: Failure, groups: Sequence[Sequence[Step]]) -> Iterator[str]:
             value, left = (step.keys or {})[key].value, step.ttl(key)
             if f" {value} " not in f"{step.command} {step.reply} " and (key, value) not in shown:
                 lasting = "with no TTL" if left == math.inf else f"for {duration(left)} more"
-                details.append(f"{key} now holds {_cut(value, 100)}, {lasting}")
+                details.append(f"{key} now holds {_cut(value, 100) or 'an empty string'}, {lasting}")
                 shown.add((key, value))
         repeats = f" ({len(again):,} more like it, until {again[-1].time:.3f} s)" if again else ""
         yield f"{step.time:.3f} s  {step.sentence}{repeats}"
