@@ -21,6 +21,7 @@ from ..scenario.phases import Burst
 from ..service.interface import Service
 from ..service.packing import pack
 from ..solutions import SOLUTION_FILE, Withheld, answer_cells, define
+from ..solutions import solution as solution  # lesson 10b of earlier releases imports it from here
 
 _PACKAGE = Path(__file__).parents[1]
 _FILES = (SOLUTION_FILE, str(_PACKAGE / "board" / "libraries.py"), str(_PACKAGE / "bugs"))
