@@ -28,4 +28,5 @@ def compare(
     """
     if not isinstance(services, Mapping) or not services:
         raise StampedeError('compare takes a dict of names and classes, as in {"Naive": Naive, "Mutex": Mutex}.')
-    return chart(dict(zip(services, simulate_all(list(services.values()), scenario, live, quiet), strict=True)), title)
+    traces = simulate_all(list(services.values()), scenario, live, quiet, label=", ".join(map(str, services)))
+    return chart(dict(zip(services, traces, strict=True)), title)

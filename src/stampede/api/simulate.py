@@ -32,15 +32,18 @@ def simulate(cls: Playable, scenario: Scenario, *, live: "bool | Servers" = Fals
 
 
 @each_traceback_once()
-def simulate_all(classes: Sequence[Playable], scenario: Scenario, live: "bool | Servers", quiet: bool) -> list[Trace]:
+def simulate_all(
+    classes: Sequence[Playable], scenario: Scenario, live: "bool | Servers", quiet: bool, label: str = ""
+) -> list[Trace]:
+    """The progress bar shows `label`, or else the services' names."""
     if not isinstance(scenario, Scenario):
         raise ScenarioError(
             "simulate takes the class and then a scenario: "
             "simulate(ProductService, Scenario([Traffic(rate=1000, seconds=1)]))."
         )
     runs, traces = [(service_or_program(cls), scenario) for cls in classes], []
-    name = ", ".join(service.name for service, _ in runs)
-    with watcher.get().progress(name) as progress, closing(play_all(runs, live, progress)) as results:
+    label = label or ", ".join(service.name for service, _ in runs)
+    with watcher.get().progress(label) as progress, closing(play_all(runs, live, progress)) as results:
         for result in results:
             if isinstance(result, ServiceError):
                 raise result
