@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -40,6 +41,13 @@ def test_what_is_plotted_is_what_the_trace_says():
     assert [level.max() for level in series.database_load(trace, whole)] == [20, trace.peak_queries]
     assert np.ravel(series.latency_ms(trace, whole)) == pytest.approx([trace.p50_ms, trace.p99_ms], abs=0.01)
     assert list(series.endings(trace, whole).flat) == [trace.ok - trace.db_queries, trace.db_queries, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("service", [Plain, Locked])
+def test_a_programs_queries_answer_as_many_requests_though_they_name_none(service):
+    trace = simulate(service, Scenario([Traffic(500, 0.2, keys=2)]))
+    from_outside = replace(trace, live=True, queries=[replace(query, request=None) for query in trace.queries])
+    assert sum(series.ending_kinds(from_outside)) == sum(series.ending_kinds(trace)) == trace.db_queries
 
 
 def test_defences_stand_side_by_side_on_shared_axes_under_their_finding():

@@ -1,11 +1,13 @@
 """Turns a trace into the numbers that a chart plots, one for each slice of time."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..trace import Trace
+from ..trace import Request, Trace
 from ..trace.table import column
 
 Floats = NDArray[np.float64]
@@ -62,11 +64,32 @@ def latency_ms(trace: Trace, edges: Floats) -> tuple[Floats, Floats]:
     return ordered[p50], ordered[p99]
 
 
+def _likely_askers(trace: Trace) -> dict[int, float]:
+    """For each query that names no request, one that waited all through it, with the time at which the query ended.
+
+    A program's trace cannot say which of a worker's requests for a product made a query.
+    """
+    waiting: dict[tuple[int, int | None], list[Request]] = defaultdict(list)
+    named = set(column(trace.queries, "request"))
+    for request in sorted(trace.requests, key=lambda request: request.ended):
+        if request.outcome == "ok" and request.number not in named:
+            waiting[request.worker, request.product].append(request)
+    askers = {}
+    for query in sorted(trace.queries, key=lambda query: query.asked):
+        if query.request is None and not query.failed:
+            requests = waiting[query.worker, query.product]
+            for place in range(bisect_left(requests, query.ended, key=lambda request: request.ended), len(requests)):
+                if requests[place].arrived <= query.asked:
+                    askers[requests.pop(place).number] = query.ended
+                    break
+    return askers
+
+
 def ending_kinds(trace: Trace) -> list[int]:
     """For each request, the place in `ENDINGS` of the way it ended."""
     # A refresh that a request only set off, or a query that failed, did not give it its answer.
     queries = zip(*(column(trace.queries, name) for name in ("request", "ended", "failed")), strict=True)
-    queried: dict[int, float] = {}
+    queried = _likely_askers(trace) if trace.live else {}
     for request, ended, failed in queries:
         if not failed:
             queried.setdefault(request, ended)
