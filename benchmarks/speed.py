@@ -5,6 +5,7 @@ The parts are peers, cores, sliders, checks, scale, logs and programs. The table
 
 import importlib
 import io
+import os
 import shlex
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -25,6 +26,7 @@ from tabulate import tabulate
 
 from stampede import Change, Program, Scenario, Traffic, Zipf, check, compare, exercises, scoreboard, simulate, size
 from stampede.checking.checker import examine
+from stampede.live.recordings import MODE
 from stampede.run.supervisor import CORES
 from stampede.service.packing import pack
 from stampede.solutions import solution
@@ -83,9 +85,12 @@ def sliders():
         return explorer.redrawer.png(explorer.picture(**settings))
 
     yield ["Lesson", "Defaults (s)", "All at maximum (s)", "Highest concurrency only (s)"]
+    os.environ[MODE] = "replay"  # lesson 15's sliders show recordings
     lessons = sorted(ROOT.glob("notebooks/*.ipynb"))
     for path in [path for path in lessons if "explore(" in path.read_text(encoding="utf-8")]:
-        for explorer in run_lesson(path.stem).explorers:
+        with chdir(path.parent), redirect_stdout(io.StringIO()):
+            lesson = run_lesson(path.stem, live=True)
+        for explorer in lesson.explorers:
             tops = {name: slider.options[-1][1] for name, slider in explorer.sliders.items()}
             settings = ({}, tops, dict([next(iter(tops.items()))]))
             yield [path.stem, *(f"{seconds(partial(to_chart, explorer, **each), 2):.2f}" for each in settings)]

@@ -77,7 +77,7 @@ def test_a_cell_runs_only_once_its_program_is_built(shelf, monkeypatch, capsys, 
     monkeypatch.setattr(programs, "find", lambda program: program)
     monkeypatch.delenv(MODE)
     assert live_or_recorded("sale", lambda: "played", built=built) == "recorded"
-    assert "shop is not built. To build it, run this in the course's folder: go build" in capsys.readouterr().out
+    assert "shop is not built.\nIn the course's folder, run: go build" in capsys.readouterr().out
     (tmp_path / "shop").touch()
     assert live_or_recorded("sale", lambda: "played", built=built) == "played"
 

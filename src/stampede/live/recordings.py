@@ -50,7 +50,7 @@ def _lacking(needs: Sequence[str], built: Mapping[str, str]) -> list[str]:
     reasons = [programs.how_to_get(missing)] if (missing := programs.missing(*needs)) else []
     for file, command in built.items():
         if not Path(file).exists():
-            reasons.append(f"{file} is not built. To build it, run this in the course's folder: {command}")
+            reasons.append(f"{file} is not built.\nIn the course's folder, run: {command}")
     return reasons
 
 
