@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from live.test_clearing_up import alive
-from stampede import Ask, Burst, Cancel, Pause, Program, QueryStarts, Restart, Scenario, Silence, simulate
+from stampede import Ask, Burst, Cancel, Pause, Program, QueryStarts, Restart, Scenario, Silence, scoreboard, simulate
 from stampede.cli import main
 from stampede.errors import ServiceError
 from stampede.live.program import instance
@@ -105,6 +105,12 @@ def test_faults_reach_a_program(servers):
     assert trace.requests[1].ended > 1
     assert [(query.product, query.request) for query in trace.queries] == [(1, 0), (2, 1), (3, 2)]
     assert [command.name for command in trace.commands if command.key == "/product/2"] == ["GET", "SET", "GET"]
+
+
+@pytest.mark.live
+def test_an_old_price_breaks_a_cell_in_real_time_too(servers):
+    board = scoreboard({"mine": Program(shop("plain"), ttl=3)}, failures=["price change"], live=servers)
+    assert board["mine", "price change"].verdict == "broke"
 
 
 def marked(mark):

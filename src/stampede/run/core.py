@@ -310,7 +310,7 @@ class Run:
             case faults.Ask():
                 self._ask(self.now, fault.product, worker, pinned=True)
             case faults.Change():
-                self._backend.write(fault.product, self.oracle.change(fault.product, self.now, fault.delete))
+                self._backend.write(fault.product, self.oracle.change(fault.product, incident.start, fault.delete))
                 incident.worker = self._route(worker)
                 if fault.notify:
                     incident.end = math.inf
