@@ -126,12 +126,18 @@ def test_a_program_that_keeps_all_the_others_is_accepted(behaves):
 
 @pytest.mark.parametrize(
     ("lab", "promise"),
-    [("jitter", "in-range"), ("jitter", "spread"), ("jitter", "spread-again"), ("null-cache", "forgets")],
+    [
+        ("jitter", "fresh"),
+        ("jitter", "in-range"),
+        ("jitter", "spread"),
+        ("jitter", "spread-again"),
+        ("null-cache", "forgets"),
+    ],
 )
 def test_a_coarser_promise_still_tells_right_from_wrong(behaves, lab, promise):
     behaves(solution(lab))
     assert check(lab, SHOP, only=promise).status == "passed"
-    behaves(NeverExpires if promise in ("in-range", "forgets") else Plain)
+    behaves(Plain if "spread" in promise else NeverExpires)
     assert check(lab, SHOP, only=promise).status == "failed"
 
 

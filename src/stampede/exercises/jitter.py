@@ -7,7 +7,7 @@ from typing import Any
 from ..checking import Example, Exercise, History, Promise, generators, rules
 from ..checking.rules.expiry import reloads
 from ..scenario import Ask, Burst, Phase, Poll, Scenario, Silence, Warm
-from .shared.promises import basics
+from .shared.promises import FOR_PROGRAMS, basics
 from .shared.traffic import watching_expiries
 
 # The silence outlasts whatever start() or an earlier load has cached.
@@ -33,7 +33,7 @@ def half_way(story: str, *before: Phase) -> dict[str, Any]:
     return {"rule": rules.Queries(share=0.9), "examples": [Example(story, scenario)]}
 
 
-FOR_PROGRAMS = {
+COARSER = {
     "in-range": {
         "wording": "Each product expires about {30:number} to {35:s} after its load.",
         "rule": rules.MaxAge(36),
@@ -99,5 +99,5 @@ EXERCISE = Exercise(
         ),
     ],
     spaces=[generators.everyday(runs=32)],
-    for_programs=FOR_PROGRAMS,
+    for_programs={**FOR_PROGRAMS, **COARSER},
 )

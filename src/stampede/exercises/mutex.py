@@ -179,5 +179,5 @@ EXERCISE = Exercise(
         generators.many_ids(ROOM),
     ],
     queries_per_ttl=promises.FEWEST_QUERIES,
-    for_programs={},
+    for_programs=promises.FOR_PROGRAMS,
 )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..checking import Example, Exercise, Promise, generators, kinds, rules
 from ..checking.rules.absence import GRACE, NULL_AGE
 from ..scenario import Burst, Cancel, Change, DatabaseFails, Poll, QueryStarts, Scenario, Silence
-from .shared.promises import cached, fresh, heals, right
+from .shared.promises import FOR_PROGRAMS, cached, fresh, heals, right
 from .shared.traffic import ABSENT, asks_after
 
 NEW, NEWS = 5_000, range(5_000, 5_020)
@@ -120,5 +120,5 @@ EXERCISE = Exercise(
         generators.everyday(FAULTS, runs=48),
         generators.lifetimes(FAULTS, silent=0.2, runs=112),
     ],
-    for_programs={"forgets": {"examples": [CREATED_LATER]}},
+    for_programs={**FOR_PROGRAMS, "forgets": {"examples": [CREATED_LATER]}},
 )

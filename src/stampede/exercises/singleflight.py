@@ -152,6 +152,7 @@ EXERCISE = Exercise(
     ],
     queries_per_ttl=promises.FEWEST_QUERIES,
     for_programs={
+        **promises.FOR_PROGRAMS,
         "one-per-worker": {"examples": late_misses(instant=0.08, soon=0.1, later=0.1)},
         "prompt": "Its limit is finer than a run in real time can measure.",
         "shared-failure": {"rule": rules.SharesQuery(0.2, failed=True, despite=DatabaseFails)},

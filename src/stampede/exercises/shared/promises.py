@@ -105,19 +105,27 @@ def cached(seconds: int = 25, *, after: float = 0, until: Kinds = (), **shop: An
     )
 
 
+def _silent_changes(at: float, seconds: float, **shop: Any) -> Example:
+    changes = [Change(product, at=at, notify=False, delete=product == 8) for product in range(1, 9)]
+    story = (
+        f"Eight products are asked for twice {{1:per}}. At {{{at}:s}} seven get a new price and one is deleted, "
+        "directly in the database, and your service is not told."
+    )
+    return Example(story, Scenario([Poll(0.5, seconds, 8)], faults=changes, **shop))
+
+
+# For the basics. With a short TTL, a change at 0.6 s could come before a program's first queries.
+FOR_PROGRAMS = {"fresh": {"examples": [_silent_changes(3, 43)]}}
+
+
 def fresh(seconds: int = 36, *, absent: float | None = None, **shop: Any) -> Promise:
     """`absent` is a limit of its own for None."""
-    changes = [Change(product, at=0.6, notify=False, delete=product == 8) for product in range(1, 9)]
-    story = (
-        "Eight products are asked for twice {1:per}. At {0.6:s} seven get a new price and one is deleted, directly in "
-        "the database, and your service is not told."
-    )
     return Promise(
         "fresh",
         ("No product is served" if absent == math.inf else "No answer is")
         + " more than {seconds:s} behind the database.",
         rule=rules.Fresh(seconds, absent=absent),
-        examples=[Example(story, Scenario([Poll(0.5, seconds + 4, 8)], faults=changes, **shop))],
+        examples=[_silent_changes(0.6, seconds + 4, **shop)],
         hints=[
             "Nobody tells your service about this change. What makes a cached product go away by itself?",
             "Every copy of a product needs a time to live, counted from when it was loaded. A hit must not extend it.",
