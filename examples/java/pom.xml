@@ -89,7 +89,7 @@
               <executable>java</executable>
               <commandlineArgs>
                 -XX:ArchiveClassesAtExit=target/shop.jsa -XX:TieredStopAtLevel=1 -Xlog:disable
-                -Dspring.context.exit=onRefresh -jar ${project.build.directory}/shop.jar mutex
+                -Dspring.context.exit=onRefresh -jar "${project.build.directory}/shop.jar" mutex
               </commandlineArgs>
               <!-- This start ends before it listens or connects. -->
               <environmentVariables>
