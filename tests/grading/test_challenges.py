@@ -14,4 +14,4 @@ def test_the_counter_that_sets_its_ttl_once_lets_too_many_in():
         exec(source, names)
         (verdict,) = check("shared-limit", names["Counted"], only="at-most").verdicts
         assert verdict.status == "failed"
-        assert [fault.label for fault in verdict.scenario.faults] == ([] if plainly else ["worker paused"])
+        assert [fault.label for fault in verdict.scenario.faults] == ([] if plainly else ["Redis flushed"])

@@ -207,7 +207,7 @@ class _Check:
         batches = []
         for first, examples in enumeration.sequels(workloads):
             if promises := self._among(first.promises):
-                episodes = [*enumeration.prelude(latest.values(), first), *examples]
+                episodes = enumeration.with_leftovers(latest.values(), first, examples)
                 run = partial(enumeration.in_sequence, episodes, first.scenario)
                 batches.append(Batch("of several examples", scale, promises, [run], episodes=episodes))
         self._search("sequels", batches)

@@ -174,13 +174,23 @@ def repeated(suspect: Suspect) -> Generator[Scenario, Trace, list[Suspect]]:
     return [suspect._replace(times=1 if suspect.leftovers & _leftovers(once) else 0)]
 
 
-def prelude(suspects: Iterable[Suspect], workload: Workload) -> list[Scenario]:
-    """An episode for each leftover on new workers, and much later those of every kind of fault on used ones."""
+def with_leftovers(suspects: Iterable[Suspect], workload: Workload, examples: Sequence[Scenario]) -> list[Scenario]:
+    """The examples, after an episode for each leftover on new workers and those of every kind of fault on used ones.
+
+    One episode may undo the harm of another, so each leftover then also meets the largest crowd at once.
+    """
     suspects = [suspect for suspect in suspects if suspect.times]
     early = [suspect.episode for suspect in chosen(suspect._replace(kind="any") for suspect in suspects)]
     idle = workload.scenario.but(phases=[Silence(workload.scale.ttls(ALL_EXPIRED))], faults=[])
     late = [suspect.episode for suspect in suspects for _ in range(suspect.times)]
-    return [*early, _with_lull(workload._replace(scenario=idle)), *late] if suspects else []
+    before = [*early, _with_lull(workload._replace(scenario=idle)), *late] if suspects else []
+    crowd = max(examples, key=_opening_burst)
+    after = [each for episode in early for each in (episode, crowd)] if _opening_burst(crowd) > 1 else []
+    return [*before, *examples, *after]
+
+
+def _opening_burst(shop: Scenario) -> int:
+    return shop.phases[0].requests if isinstance(shop.phases[0], Burst) else 0
 
 
 def sequels(workloads: Sequence[Workload]) -> list[tuple[Workload, list[Scenario]]]:
