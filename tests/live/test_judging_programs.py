@@ -35,6 +35,18 @@ class NeverExpires(Plain):
         return json.loads(await self.redis.get(product_id))
 
 
+class BriefNone(Plain):
+    """For a TTL of 2.5 s. It keeps None for the shortest time that the lab allows, and ignores changes."""
+
+    async def get(self, product_id):
+        if (cached := await self.redis.get(product_id)) is None:
+            await self.redis.set(product_id, cached := json.dumps(await self.db.fetch(product_id)), px=834)
+        return json.loads(cached)
+
+    async def on_change(self, product_id):
+        pass
+
+
 class Forgetful(Plain):
     """Singleflight that does not look in the cache again, so a miss that comes back late costs a second query."""
 
@@ -139,6 +151,12 @@ def test_a_coarser_promise_still_tells_right_from_wrong(behaves, lab, promise):
     assert check(lab, SHOP, only=promise).status == "passed"
     behaves(Plain if "spread" in promise else NeverExpires)
     assert check(lab, SHOP, only=promise).status == "failed"
+
+
+@pytest.mark.parametrize(("cls", "status"), [(NullCache, "passed"), (BriefNone, "failed")])
+def test_an_expiry_does_not_pass_for_the_work_of_on_change(behaves, cls, status):
+    behaves(cls)
+    assert check("null-cache", SHOP, only="at-once", ttl=2.5).status == status
 
 
 def test_a_failure_gives_the_code_and_the_command_that_play_it_again(behaves):

@@ -29,6 +29,12 @@ CREATED_LATER = Example(
         faults=[Change(NEW, at=6, notify=False)],
     ),
 )
+# With the shortest TTL that a program may have, a cached None can expire by itself within a second.
+CREATED_SOON = Example(
+    f"Id {NEW} is asked for on every worker. At {{0.4:s}} it becomes a product, and on_change runs on worker 2. When "
+    "that has returned, every worker is asked again.",
+    Scenario([Burst(4, [NEW]), Silence(1)], faults=[Change(NEW, at=0.4, worker=2), *asks_after(NEW, GRACE)]),
+)
 
 EXERCISE = Exercise(
     "null-cache",
@@ -120,5 +126,5 @@ EXERCISE = Exercise(
         generators.everyday(FAULTS, runs=48),
         generators.lifetimes(FAULTS, silent=0.2, runs=112),
     ],
-    for_programs={**FOR_PROGRAMS, "forgets": {"examples": [CREATED_LATER]}},
+    for_programs={**FOR_PROGRAMS, "forgets": {"examples": [CREATED_LATER]}, "at-once": {"examples": [CREATED_SOON]}},
 )
