@@ -35,6 +35,11 @@ class NeverExpires(Plain):
         return json.loads(await self.redis.get(product_id))
 
 
+class NoCache(Plain):
+    async def get(self, product_id):
+        return await self.db.fetch(product_id)
+
+
 class BriefNone(Plain):
     """For a TTL of 2.5 s. It keeps None for the shortest time that the lab allows, and ignores changes."""
 
@@ -181,6 +186,12 @@ def test_a_cell_with_a_distorted_scenario_is_not_held(behaves, turns, verdict):
     behaves(NullCache, *turns)
     board = scoreboard({"mine": SHOP}, beside=[], failures=["repeated unknown"])
     assert board["mine", "repeated unknown"].verdict == verdict
+
+
+def test_a_distorted_run_does_not_decide_whether_there_is_a_cache(behaves):
+    behaves(DISTORTED, NoCache)
+    board = scoreboard({"mine": SHOP}, beside=[], failures=["price change"])
+    assert board["mine", "price change"].headline == "no cache"
 
 
 def test_a_program_gets_the_ttl_that_is_played(behaves):

@@ -114,7 +114,7 @@ def scoreboard(
     cells = [(row, cls, f) for row, cls in (ours | theirs).items() for f in columns if (row, f.name) not in scores]
     probes = [(cls, columns[0].scale.stretch(REPEATS)) for cls in theirs.values()]
     with each_traceback_once(), watcher.get().progress("scoreboard") as progress:
-        repeats = dict(zip(theirs, play_all(probes, live, lambda _: None), strict=True)) if probes else {}
+        repeats = dict(zip(theirs, play_all(probes, live, lambda _: None, ATTEMPTS), strict=True)) if probes else {}
         scores |= {(row, f.name): NO_QUERY for row, _, f in cells if never_queries(repeats.get(row))}
         played, redirected = _play(
             [cell for cell in cells if (cell[0], cell[2].name) not in scores], seed, live, progress
