@@ -4,12 +4,14 @@ import asyncio
 import json
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from answers.cache_aside import Plain
 from click.testing import CliRunner
 
-from stampede import Program, StampedeError, check, scoreboard, sim
+from stampede import Burst, Program, Scenario, StampedeError, check, scoreboard, sim
+from stampede.api.simulate import play_all
 from stampede.checking.history import under_way
 from stampede.cli import main
 from stampede.live import runner
@@ -201,3 +203,15 @@ def test_a_program_gets_the_ttl_that_is_played(behaves):
     assert "TTL of 4 s" in scoreboard({"mine": Program("./shop", ttl=4)}, failures=["repeated unknown"]).notes
     with pytest.raises(StampedeError, match="3 and 4 s are named"):
         check("mutex", Program("./shop", ttl=4), ttl=3)
+
+
+def test_the_progress_bar_never_goes_back(behaves, monkeypatch):
+    def overlong_and_distorted(program, scenario, servers, progress):
+        for share in (0, 0.5, 3):
+            progress(share)
+        return SimpleNamespace(warning="The runner stood still.")
+
+    monkeypatch.setattr(runner, "run", overlong_and_distorted)
+    shares = []
+    list(play_all([(SHOP, Scenario([Burst(1)]))] * 2, False, shares.append, attempts=2))
+    assert shares == sorted(shares) and set(shares) == {0, 0.25, 0.5, 0.75, 1}

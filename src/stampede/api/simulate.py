@@ -84,9 +84,17 @@ def play_live(
     """The first run that is not distorted, or else the last of the `attempts`."""
     from ..live.runner import run  # the simulator does without psycopg
 
+    furthest = 0.0
+
+    def advance(share: float) -> None:
+        """A run may outlast its scenario, and one that is played again starts from 0."""
+        nonlocal furthest
+        furthest = min(1.0, max(furthest, share))
+        progress(furthest)
+
     try:
         for _ in range(attempts):
-            if not (trace := run(service, scenario, servers, progress)).warning:
+            if not (trace := run(service, scenario, servers, advance)).warning:
                 break
     except ServiceError as error:
         return error
