@@ -1,5 +1,6 @@
 """A program is played from outside, is told how it broke the contract, and leaves no process behind."""
 
+import asyncio
 import os
 import shlex
 import signal
@@ -8,6 +9,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import psutil
 import pytest
@@ -17,7 +19,11 @@ from live.test_clearing_up import alive
 from stampede import Ask, Burst, Cancel, Pause, Program, QueryStarts, Restart, Scenario, Silence, scoreboard, simulate
 from stampede.cli import main
 from stampede.errors import ServiceError
+from stampede.live import timers
 from stampede.live.program import instance
+from stampede.live.program.backend import ProgramBackend
+from stampede.scenario.faults import Flush
+from stampede.trace import Incident
 
 SCRIPT = Path(__file__).with_name("shop_program.py")
 ONE_WORKER = ["--workers", "1", "--pool", "2", "--rate", "50", "--seconds", "0.2"]
@@ -145,3 +151,23 @@ def test_no_process_outlives_a_run(ending, tmp_path):
         finally:
             owner.kill()
     wait_until(lambda: not marked(mark))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="A program cannot be played on Windows.")
+@pytest.mark.parametrize(("before", "within", "is_distorted"), [(0.3, 0, True), (0, 0.3, False)])
+def test_a_fault_excuses_only_the_time_that_it_takes_to_begin(monkeypatch, before, within, is_distorted):
+    passed, redis = [], MagicMock()
+    monkeypatch.setattr(timers, "clock", lambda: sum(passed))
+    redis.servers.begin = lambda fault: passed.append(within)
+    backend = ProgramBackend(Program("./shop"), Scenario([Burst(1)]), redis, None, None)
+    backend._run.unanswered, backend._run.problem = 1, MagicMock()
+
+    async def play():
+        watch = asyncio.create_task(backend._watch_for_a_stall())
+        await asyncio.sleep(0)
+        passed.append(before)
+        backend.begin(Incident(Flush(at=0), 0, 0))
+        await watch
+
+    asyncio.run(play())
+    assert backend._run.problem.called == is_distorted

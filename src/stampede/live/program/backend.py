@@ -7,6 +7,7 @@ possible, and a command's never. A fault that needs the request behind an event 
 import asyncio
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import Any
@@ -53,7 +54,7 @@ class ProgramBackend(LiveBackend):
         self._unattributed: list[Query] = []  # those that more than one request may have caused
         self._tickets = count()
         self._used: set[str] = set()  # of DB_URL and REDIS_URL
-        self._looked = 0.0  # when the runner was last seen to be running
+        self._looked = 0.0  # when the runner was last seen to be running, plus the time that faults took since
 
     def _require_playable(self) -> None:
         if sys.platform == "win32":
@@ -128,6 +129,13 @@ class ProgramBackend(LiveBackend):
         await asyncio.sleep(POLL_INTERVAL)
         if (stall := run.now - self._looked - POLL_INTERVAL) > STALL and (was_busy or run.unanswered):
             run.problem("runner", Example(f"The runner stood still for {stall * 1000:.0f} ms. {_ADVICE}"))
+
+    @contextmanager
+    def _no_stall(self) -> Iterator[None]:
+        """To stop or start a server takes a while, which is no stall. One that came before it still counts."""
+        began = self._run.now
+        yield
+        self._looked += self._run.now - began
 
     def _close(self) -> None:
         for instance in self._instances:
@@ -222,13 +230,12 @@ class ProgramBackend(LiveBackend):
             instance.process.resume()
 
     def begin(self, incident: Incident) -> None:
-        """To stop or start a server takes a while, which is no stall."""
-        super().begin(incident)
-        self._looked = self._run.now
+        with self._no_stall():
+            super().begin(incident)
 
     def end(self, incident: Incident) -> None:
-        super().end(incident)
-        self._looked = self._run.now
+        with self._no_stall():
+            super().end(incident)
 
     def _take_trace(self) -> LiveTrace:
         for query in self._unattributed:
