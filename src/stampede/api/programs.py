@@ -20,7 +20,9 @@ ATTEMPTS = 3  # at a run that is to be judged
 
 def ttl_for(services: Iterable[object], ttl: float) -> float:
     """A program's own TTL takes the place of the default."""
-    named = {service.ttl for service in services if isinstance(service, Program) and service.ttl} | {ttl} - {TTL}
+    named = {service.ttl for service in services if isinstance(service, Program) and service.ttl}
+    if ttl != TTL:
+        named.add(ttl)
     if len(named) > 1:
         raise StampedeError(f"One TTL is played, and {' and '.join(f'{n:g}' for n in sorted(named))} s are named.")
     return named.pop() if named else ttl

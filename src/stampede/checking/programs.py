@@ -33,15 +33,16 @@ def examine_program(
     instead = exercise.for_programs or {}
     promises = [replace(p, **new) if isinstance(new := instead.get(p.name), Mapping) else p for p in exercise.promises]
     exercise = replace(exercise, promises=promises, queries_per_ttl=FEWEST_QUERIES).scaled(timings)
-    judge, verdicts = _Judge(play, exercise.basics, seed), []
-    for promise in (promises := list(chosen(exercise, only))):
+    judge, wanted, verdicts = _Judge(play, exercise.basics, seed), chosen(exercise, only), []
+    for promise in wanted:
         is_in_memory = any(faults_among(example.scenario, (Measure, CallersEdit)) for example in promise.examples)
-        if isinstance(reason := _IN_MEMORY if is_in_memory else instead.get(promise.name), str):
+        reason = _IN_MEMORY if is_in_memory else instead.get(promise.name)
+        if isinstance(reason, str):
             verdicts.append(Verdict(promise, "not tried", reason, out_of_reach=True))
             judge.notices.append(f"{promise.name} was not tried. {reason}")
         else:
             verdicts.append(judge.verdict(promise))
-        progress(len(verdicts) / len(promises))
+        progress(len(verdicts) / len(wanted))
     report = conclude(exercise, verdicts, only, Played(examples=judge.runs), timings)
     played = f"A program meets the examples alone, with no search: {plural(judge.runs, 'run')} in real time."
     return replace(report, notices=[played, *report.notices, *judge.notices], searched=False)

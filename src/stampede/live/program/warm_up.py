@@ -28,8 +28,8 @@ class WarmUp:
         self._ids = iter(range(self._block * IDS, (self._block + 1) * IDS))
         self._absent: set[int] = set()
 
-    def owns(self, product: int | None) -> bool:
-        return product is not None and product // IDS == self._block
+    def owns(self, product: int) -> bool:
+        return product // IDS == self._block
 
     def row(self, product: int) -> Row | None:
         return None if product in self._absent else make_row(product)
