@@ -10,7 +10,7 @@ import pytest
 from answers.cache_aside import Plain
 from click.testing import CliRunner
 
-from stampede import Burst, Program, Scenario, StampedeError, check, scoreboard, sim
+from stampede import Burst, Program, Scenario, StampedeError, check, exercises, scoreboard, sim
 from stampede.api.simulate import play_all
 from stampede.checking.history import under_way
 from stampede.cli import main
@@ -28,6 +28,10 @@ DISTORTED = "distorted"
 class Denies(Plain):
     async def get(self, product_id):
         return None
+
+
+class DeniesWhenDistorted(Denies):
+    pass
 
 
 class NeverExpires(Plain):
@@ -90,8 +94,9 @@ def behaves(monkeypatch):
         def run(program, scenario, servers, progress):
             turn = turns[min(len(played), len(turns) - 1)]
             played.append(program)
+            is_distorted = turn in (DISTORTED, DeniesWhenDistorted)
             trace = sim.run(pack(Plain if turn == DISTORTED else turn), scenario, progress)
-            problems = [*trace.problems, *[Problem("runner", "The runner stood still.")] * (turn == DISTORTED)]
+            problems = [*trace.problems, *[Problem("runner", "The runner stood still.")] * is_distorted]
             queries = [as_seen_from_outside(query, trace) for query in trace.queries]
             return replace(trace, live=True, _code=None, problems=problems, queries=queries)
 
@@ -110,6 +115,7 @@ def behaves(monkeypatch):
         ([Plain, Singleflight, Plain], "failed", 3),
         ([Plain, Singleflight], "passed", 4),
         ([Denies, Singleflight], "failed", 1),
+        ([DeniesWhenDistorted, Singleflight], "failed", 1),
         ([DISTORTED, DISTORTED, Singleflight], "passed", 4),
         ([DISTORTED, DISTORTED, DISTORTED, Singleflight], "untested", 4),
         ([Plain, DISTORTED, DISTORTED, DISTORTED, Singleflight], "untested", 5),
@@ -126,6 +132,11 @@ def test_a_late_miss_is_caught_though_no_query_names_its_request(behaves):
     behaves(Forgetful)
     (verdict,) = check("singleflight", SHOP, only="one-per-worker").verdicts
     assert "after that query had ended" in verdict.message
+
+
+def test_an_exercise_adapts_only_promises_that_it_has():
+    for exercise in exercises.in_order():
+        assert set(exercise.for_programs or ()) <= {promise.name for promise in exercise.promises}
 
 
 @pytest.mark.parametrize(("lab", "promise"), [("mutex", "no-growth"), ("singleflight", "prompt")])
@@ -209,7 +220,7 @@ def test_the_progress_bar_never_goes_back(behaves, monkeypatch):
     def overlong_and_distorted(program, scenario, servers, progress):
         for share in (0, 0.5, 3):
             progress(share)
-        return SimpleNamespace(warning="The runner stood still.")
+        return SimpleNamespace(outcomes={}, warning="The runner stood still.")
 
     monkeypatch.setattr(runner, "run", overlong_and_distorted)
     shares = []

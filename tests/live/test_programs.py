@@ -21,9 +21,9 @@ from stampede.cli import main
 from stampede.errors import ServiceError
 from stampede.live import timers
 from stampede.live.program import instance
-from stampede.live.program.backend import ProgramBackend
+from stampede.live.program.backend import ProgramBackend, misses_its_query
 from stampede.scenario.faults import Flush
-from stampede.trace import Incident
+from stampede.trace import Incident, Query
 
 SCRIPT = Path(__file__).with_name("shop_program.py")
 ONE_WORKER = ["--workers", "1", "--pool", "2", "--rate", "50", "--seconds", "0.2"]
@@ -171,3 +171,11 @@ def test_a_fault_excuses_only_the_time_that_it_takes_to_begin(monkeypatch, befor
 
     asyncio.run(play())
     assert backend._run.problem.called == is_distorted
+
+
+@pytest.mark.parametrize(
+    ("delay", "came", "is_distorted"), [(0.02, 0.03, False), (0.02, 0.06, True), (0.06, 0.06, False)]
+)
+def test_a_fault_that_misses_the_query_that_it_was_aimed_at_distorts_the_run(delay, came, is_distorted):
+    incident = Incident(Cancel(at=QueryStarts(1, delay=delay)), came, came)
+    assert misses_its_query(incident, [Query(1, 0, 0, asked=0, started=0)], query_time=0.05) == is_distorted

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from .. import sim
+from ..checking.programs import can_be_judged
 from ..errors import ScenarioError, ServiceError
 from ..run.output import each_traceback_once
 from ..run.progress import Progress, watcher
@@ -81,7 +82,7 @@ def play_all(
 def play_live(
     service: Service | Program, scenario: Scenario, servers: "Servers", progress: Progress, attempts: int
 ) -> Trace | ServiceError:
-    """The first run that is not distorted, or else the last of the `attempts`."""
+    """The first run that can be judged, or else the last of the `attempts`."""
     from ..live.runner import run  # the simulator does without psycopg
 
     furthest = 0.0
@@ -94,7 +95,7 @@ def play_live(
 
     try:
         for _ in range(attempts):
-            if not (trace := run(service, scenario, servers, advance)).warning:
+            if can_be_judged(trace := run(service, scenario, servers, advance)):
                 break
     except ServiceError as error:
         return error

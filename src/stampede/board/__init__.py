@@ -10,6 +10,7 @@ from .. import exercises, sim
 from ..api.programs import ATTEMPTS, ttl_for
 from ..api.services import Playable, service_or_program
 from ..api.simulate import play_all, simulate
+from ..checking.programs import can_be_judged
 from ..checking.scale import Scale
 from ..errors import StampedeError, require_id
 from ..run.output import each_traceback_once
@@ -25,7 +26,7 @@ from ..trace import Trace
 from .failures import FAILURES, REPEATS, Failure, find
 from .libraries import LIBRARIES
 from .picture import Board
-from .scores import NO_CACHE, NO_QUERY, Score, combined, has_no_cache, never_queries, score, unless_distorted
+from .scores import NO_CACHE, NO_QUERY, Score, combined, distorted, has_no_cache, never_queries, score
 
 if TYPE_CHECKING:
     from ..live.servers import Servers
@@ -70,8 +71,8 @@ def _play(
         with closing(play_all(runs, live, lambda done: progress(start + share * done), ATTEMPTS)) as results:  # noqa: B023
             for (row, cls, failure), name, result in zip(cells, scenarios, results, strict=True):
                 earlier, later = scores.get((row, failure.name)), score(failure, name, result)
-                if isinstance(cls, Program):
-                    later = unless_distorted(later)
+                if isinstance(cls, Program) and isinstance(result, Trace) and not can_be_judged(result):
+                    later = distorted(later)
                 scores[row, failure.name] = combined(failure, earlier, later)
                 redirected[row].update(getattr(result, "redirected", ()))
         cells = [cell for cell in cells if scores[cell[0], cell[2].name].verdict in ("held", "untested")]

@@ -108,9 +108,9 @@ def score(failure: Failure, scenario: str, trace: Trace | ServiceError) -> Score
     return Score(verdict, headline, figures, "\n".join(notes), trace.warning, scenario=scenario)
 
 
-def unless_distorted(score: Score) -> Score:
-    """A program's run that was distorted at each attempt has no verdict."""
-    return replace(score, verdict="untested", headline=DISTORTED, note="") if score.warning else score
+def distorted(score: Score) -> Score:
+    """For a program's run that could not be judged at any attempt."""
+    return replace(score, verdict="untested", headline=DISTORTED, note="")
 
 
 def combined(failure: Failure, earlier: Score | None, later: Score) -> Score:

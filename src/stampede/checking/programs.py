@@ -16,13 +16,18 @@ from .examples import Example
 from .history import History
 from .jobs import Result, failure_in
 from .promises import Exercise, Promise
-from .rules import Rule
+from .rules import Right, Rule
 from .verdicts import Played, Report, Verdict, chosen, conclude
 
 Play = Callable[[Scenario], Trace | ServiceError]
 
 FEWEST_QUERIES = 50  # in a TTL. An exercise's own number is for its search too.
 _IN_MEMORY = "It takes a look into a worker's memory, which cannot be had from outside."
+
+
+def can_be_judged(trace: Trace) -> bool:
+    """A distorted run shows nothing, unless an answer was wrong, which no delay explains."""
+    return not trace.warning or "wrong" in trace.outcomes
 
 
 def examine_program(
@@ -91,14 +96,13 @@ class _Judge:
         return run, None
 
     def _once(self, promise: Promise, example: Example) -> tuple[Result, Verdict | None]:
-        """A distorted run breaks nothing."""
         scenario = example.scenario.but(seed=self.seed + example.scenario.seed)
         trace = self.play(promise.scale.stretch(scenario))
         self.runs += 1
         if isinstance(trace, Unplayable):
             raise trace
         run = History(trace, scenario, promise.scale, example.acts) if isinstance(trace, Trace) else trace
-        if isinstance(trace, Trace) and trace.warning:
-            return run, None
         rules = [*promise.rules, *promise.in_examples, *(() if example.overload else self.basics)]
+        if isinstance(trace, Trace) and trace.warning:
+            rules = [rule for rule in rules if isinstance(rule, Right)]
         return run, failure_in(promise, run, rules, promise.scale.say(example.story), scenario, self.seed)

@@ -6,7 +6,7 @@ possible, and a command's never. A fault that needs the request behind an event 
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -15,6 +15,7 @@ from typing import Any
 from ...errors import ScenarioError, ServiceError
 from ...run.worker import Call
 from ...scenario import Scenario
+from ...scenario.faults import QueryStarts
 from ...scenario.shoppers import Arrival
 from ...scenario.timings import TTL
 from ...service.program import Program
@@ -38,6 +39,13 @@ _UNUSED = {
     "DB_URL": "never called DB_URL. It must get products from GET $DB_URL/product/{id}.",
     "REDIS_URL": "never used REDIS_URL and its password, so it has no cache, or is talking to another Redis.",
 }
+
+
+def misses_its_query(incident: Incident, queries: Iterable[Query], query_time: float) -> bool:
+    """Whether a fault was aimed at the middle of a query, and came when that was over."""
+    at, starts = incident.fault.at, (query.started for query in queries if query.started is not None)
+    is_aimed = isinstance(at, QueryStarts) and at.delay < query_time
+    return is_aimed and not any(start <= incident.start <= start + query_time for start in starts)
 
 
 class ProgramBackend(LiveBackend):
@@ -240,4 +248,7 @@ class ProgramBackend(LiveBackend):
     def _take_trace(self) -> LiveTrace:
         for query in self._unattributed:
             query.request = None
+        for incident in self._run.scheduler.incidents:
+            if misses_its_query(incident, self._run.queries, self._scenario.query_time):
+                self._run.problem("runner", Example(f'The fault "{incident.label}" came after its query. {_ADVICE}'))
         return super()._take_trace()
