@@ -18,6 +18,7 @@ from playwright.sync_api import expect
 
 from stampede import course
 from stampede.course import versions
+from stampede.run import reaper
 
 pytestmark = pytest.mark.slow
 
@@ -49,9 +50,7 @@ def jupyterlab(folder, home):
             time.sleep(0.2)
         yield found[0].strip()
     finally:
-        family = [server, *server.children(recursive=True)]
-        for process in family:
-            process.kill()
+        reaper.kill(family := reaper.suspended_family(server))
         psutil.wait_procs(family, 10)
 
 
