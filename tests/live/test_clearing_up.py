@@ -15,6 +15,7 @@ import pytest
 from live.test_external_servers import schemas
 from stampede.live.processes import programs
 from stampede.live.redis.cache import admin
+from stampede.run import reaper
 
 pytestmark = pytest.mark.live(timed=False)
 
@@ -86,8 +87,7 @@ def end_a_run(ending, temp, tmp_path, **environment):
                 for process in processes:
                     if process.name() == "postgres":
                         process.suspend()
-                for child in psutil.Process(owner.pid).children(recursive=True):
-                    child.kill()
+                reaper.kill(psutil.Process(owner.pid).children(recursive=True))
                 os.killpg(owner.pid, signal.SIGKILL)
             elif ending == "Ctrl-C":
                 os.killpg(owner.pid, signal.SIGINT)
