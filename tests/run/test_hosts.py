@@ -1,5 +1,6 @@
 """Host processes: kept warm, used side by side, stopped on demand, and gone with their owner."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -77,6 +78,17 @@ def test_a_host_imports_the_courses_modules_once_for_all_jobs(forks):
     asks = partial(has_imported, Timings.__module__)
     results = supervisor.run_jobs([asks, partial(asks, Timings), asks], sim.HOST, cores=1)
     assert [imported for _, imported in results] == [False, True, True]
+
+
+def count_garbage():
+    yield gc.collect()
+
+
+def test_a_job_leaves_no_garbage_for_a_later_one_to_collect(forks):
+    """The garbage of ten checks took so long to collect that a right answer was stopped as an endless loop."""
+    for _ in range(3):
+        simulate(Plain, Scenario([Burst(100)]))
+    assert list(supervisor.run_jobs([count_garbage], sim.HOST, cores=1))[0][1] < 100
 
 
 def alive(process):

@@ -80,6 +80,9 @@ def _run_job(order: bytes, write: Callable[[bytes], None], forked: bool) -> None
         outbox.send("result", error)
     except BaseException:
         outbox.send("bug", traceback.format_exc())
+    if not forked:  # left to pile up, the garbage would one day take seconds, which would count against the user's code
+        output.capture(lambda kind, content: None, output.LogSettings())
+        gc.collect()
     over.set()
     if heartbeat.is_alive():
         heartbeat.join()
