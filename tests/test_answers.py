@@ -55,6 +55,12 @@ def test_a_right_answer_passes(name, cls, seed):
     assert failures(name, cls, seed) == {}
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", blocking.ANSWERS)
+def test_a_blocking_answer_passes(name, seed):
+    assert failures(name, blocking.ANSWERS[name], seed) == {}
+
+
 QUICK = ("cache-aside", "mutex", "singleflight", "logical-expiry", "stale-set")
 OTHER_SHOPS = (Timings(300), Timings(600, 0.5))
 
@@ -62,14 +68,13 @@ OTHER_SHOPS = (Timings(300), Timings(600, 0.5))
 @pytest.mark.parametrize(
     ("timings", "searched"),
     [
-        pytest.param(Timings(), True, marks=SLOW),
         *((timings, False) for timings in OTHER_SHOPS),
         *(pytest.param(timings, True, marks=SWEEP) for timings in OTHER_SHOPS),
     ],
     ids=lambda value: f"{value.ttl:g}-{value.query_time}" if isinstance(value, Timings) else None,
 )
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in QUICK else SLOW) for name in blocking.ANSWERS])
-def test_a_blocking_answer_passes_in_any_shop(name, searched, timings):
+def test_a_blocking_answer_passes_in_other_shops(name, searched, timings):
     cls = blocking.fitted(blocking.ANSWERS[name], timings.ttl, timings.query_time)
     assert failures(name, cls, 0, searched, timings=timings) == {}
 

@@ -112,7 +112,4 @@ HARMLESS = {
     "WokenWaiters.get: drop `if (product := (await self.look(product_id))):`": (
         "A hit subscribes and takes the lock too. No promise is about the commands of a hit."
     ),
-    "WokenWaiters.get: drop `if (product := (await self.look(product_id))):` again": (
-        "Woken waiters find the product under the lock, one after another, a few round trips apart."
-    ),
 }
