@@ -264,6 +264,19 @@ class EachRetriesByItself(Singleflight):
             return await self.load(product_id)
 
 
+class OldTimerRemovesALaterFlight(Singleflight):
+    """The timer that guards against a stuck flight is not cancelled when the flight lands."""
+
+    def flight(self, product_id):
+        if product_id not in self.flights:
+            asyncio.get_running_loop().call_later(10, self.flights.pop, product_id, None)
+        return super().flight(product_id)
+
+    def land(self, product_id, flight):
+        if self.flights.get(product_id) is flight:
+            del self.flights[product_id]
+
+
 RIGHT = [Singleflight, AFutureEach, LastOneOutCancels, FlightsUnderALock, ShortestDeadline]
 WRONG = [
     ("right", OneFlightForAll),
@@ -273,6 +286,7 @@ WRONG = [
     ("one-per-worker", TableFirst),
     ("one-per-worker", SecondLookOutsideTheFlight),
     ("one-per-worker", LandsBeforeTheWrite),
+    ("one-per-worker", OldTimerRemovesALaterFlight),
     ("prompt", PollsTheTable),
     ("prompt", Mutex),
     ("cancel-safe", NoShield),

@@ -236,6 +236,18 @@ class SkipsRepeatedMessages(PubSub):
             await self.redis.publish("changed", product_id)
 
 
+class PublishesOnlyWhatItDeleted(PubSub):
+    """A local copy can outlive the key in Redis. It keeps no None, which would give the bug away sooner."""
+
+    def keep(self, product_id, product):
+        if product:
+            super().keep(product_id, product)
+
+    async def on_change(self, product_id):
+        if await self.redis.delete(f"product:{product_id}"):
+            await self.redis.publish("changed", product_id)
+
+
 class ReconnectsOnce(PubSub):
     async def keep_listening(self):
         with suppress(RedisError):
@@ -280,6 +292,7 @@ WRONG = [
     ("told", PublishesFirst),
     ("told", WaitsOutTheTtl),
     ("told", SkipsRepeatedMessages),
+    ("told", PublishesOnlyWhatItDeleted),
     ("late-reply", KeepsALateReply),
     ("cut-off", ListenerDies),
     ("cut-off", TrustsTheConnection),
