@@ -234,11 +234,25 @@ class KeepsItsTasks(Recipe):
         self.tasks[product_id] = asyncio.create_task(self.refresh(product_id))
 
 
+class KeepsTheDeletedAfterAFailure(Recipe):
+    """Once a refresh has failed, it takes "no such product" for part of the outage."""
+
+    async def failed(self, product_id):
+        await self.redis.set(f"f/{product_id}", 1, ex=300)
+
+    async def write(self, product_id, product, seconds):
+        if product is not None:
+            await self.redis.delete(f"f/{product_id}")
+        if not await self.redis.exists(f"f/{product_id}"):
+            await super().write(product_id, product, seconds)
+
+
 RIGHT = [Recipe, FreshnessKey, PatientLock]
 WRONG = [
     ("cached", OwnClock),
     ("cached", DurationForTimestamp),
     ("fresh", KeepsTheDeleted),
+    ("fresh", KeepsTheDeletedAfterAFailure),
     ("fresh", BacksOffWithoutLimit),
     ("fresh", FailureCountsAsARefresh),
     ("fresh", WaitsForAHungRefresh),

@@ -184,11 +184,27 @@ class GenerationByTheSecond(KeyPerGeneration):
         await self.redis.hset("generations", product_id, int(time.time()))
 
 
+class GenerationExpires(Plain):
+    """A number is used again while a product is still stored under it."""
+
+    async def get(self, product_id):
+        key = b"%d@%d" % (product_id, int(await self.redis.get(f"generation:{product_id}") or 0))
+        if row := await self.redis.get(key):
+            return pickle.loads(row)
+        product = await self.db.fetch(product_id)
+        await self.redis.set(key, pickle.dumps(product), ex=30)
+        return product
+
+    async def on_change(self, product_id):
+        await self.redis.pipeline().incr(key := f"generation:{product_id}").expire(key, 150).execute()
+
+
 RIGHT = [KeyPerGeneration, Watches, WriterTakesTheLock]
 WRONG = [
     ("changed", DoesNotWait),
     ("changed", GenerationInTheWorker),
     ("changed", GenerationByTheSecond),
+    ("changed", GenerationExpires),
     ("slow-query", Deletes),
     ("slow-query", DeletesTwice),
     ("slow-query", OutwaitsEverybody),

@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import itertools
 import json
 import pickle
 import time
@@ -256,6 +257,14 @@ class ReconnectsOnce(PubSub):
         await self.listen()
 
 
+class BacksOffWithoutLimit(PubSub):
+    async def keep_listening(self):
+        for attempt in itertools.count():
+            with suppress(RedisError):
+                await self.listen()
+            await asyncio.sleep(0.05 * 1.3**attempt)
+
+
 class DistrustsItsCopiesForGood(PubSub):
     async def listen(self):
         try:
@@ -297,6 +306,7 @@ WRONG = [
     ("cut-off", ListenerDies),
     ("cut-off", TrustsTheConnection),
     ("cut-off", ReconnectsOnce),
+    ("cut-off", BacksOffWithoutLimit),
     ("own-copy", OneDictForAll),
 ]
 

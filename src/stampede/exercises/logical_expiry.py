@@ -23,6 +23,14 @@ def hot(story: str, *phases: Phase) -> Example:
     return Example(f"Product 1 is loaded, and then {story}.", Scenario([Warm(), Silence(1), *phases]))
 
 
+def after_a_failed_refresh(delete: bool) -> Example:
+    return hot("asked for once {1:per}", Poll(1, 50)).but(
+        f"It {'is deleted' if delete else 'gets a new price'}, and its first refresh fails.",
+        replace(NEW_PRICE, delete=delete),
+        DatabaseFails(at=0.9, queries=1),
+    )
+
+
 def in_the_refresh(run: History, step: CodeStep) -> bool:
     return any(q.worker == step.worker and q.asked - 0.1 <= step.began <= q.ended + 0.1 for q in run.queries[:1])
 
@@ -60,6 +68,7 @@ EXERCISE = Exercise(
             fresh(40),
             wording="For a key asked at least once {1:per}, no answer is more than {seconds:s} behind the database.",
             rule=FRESH,
+            examples=[*fresh(40).examples, *map(after_a_failed_refresh, (False, True))],
             hints=[
                 "Redis no longer removes the old value after 30 s. Does your refresh replace it in every case?",
                 "A refresh may find that the product has been deleted. If it then writes nothing, the old value stays. "

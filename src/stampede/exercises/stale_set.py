@@ -1,6 +1,6 @@
 """A reader that was overtaken by a change must not put the old product back into the cache."""
 
-from ..checking import Example, Exercise, History, Promise, delaying_each_command, generators, kinds, rules
+from ..checking import Example, Exercise, History, Promise, Ttl, delaying_each_command, generators, kinds, rules
 from ..checking.excuses import brief
 from ..checking.rules.changes import Later
 from ..scenario import Burst, Change, DatabaseFails, Fault, Pause, Poll, Scenario, Silence, SlowDatabase, SlowLink
@@ -64,6 +64,18 @@ RACE = reader(
     *asks_after(1, 2),
 )
 HOT = Example("Product 1 is asked for {200:rate} times a second.", Scenario([Silence(READS), Poll(0.005, 8)]))
+# Whenever something that the first change wrote expires, that is between the load and the second change of a product.
+CHANGED_AGAIN = Example(
+    "Twenty products get new prices. Then one is loaded every {20:ttl}, and gets another new price {20:ttl} later.",
+    Scenario(
+        [Silence(2), Poll(Ttl(400), Ttl(400), 20)],
+        faults=[
+            *(Change(product, at=1) for product in range(1, 21)),
+            *(Change(product, at=Ttl(2.5 + 20 * product)) for product in range(1, 21)),
+            *(ask for product in range(1, 21) for ask in asks_after(product, AT_ONCE, change=20 + product)),
+        ],
+    ),
+)
 
 
 EXERCISE = Exercise(
@@ -80,11 +92,14 @@ EXERCISE = Exercise(
             examples=[
                 *(changed(*change) for change in CHANGES),
                 HOT.but("It gets a new price.", Change(1, at=READS + 1)),
+                CHANGED_AGAIN,
             ],
             hints=[
                 "Where is there still a copy of the old product at the moment when on_change returns?",
                 "Delete the key in on_change, and await that. A local cache cannot keep this promise by messages "
                 "alone, so leave it out here.",
+                "If you number a product's versions, a counter that expires hands out its numbers again. What is "
+                "still stored under them?",
             ],
         ),
         Promise(

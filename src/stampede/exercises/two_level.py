@@ -52,11 +52,15 @@ def late_reply(*delays: float) -> Example:
 
 def cut_off(kind: type[RedisRefuses | RedisHangs], words: str, seconds: float) -> Example:
     later = [Change(product, at=5.35 + seconds + 0.23 * product) for product in (2, 3, 4)]
+    quiet = max(0, seconds - 7)
     return Example(
         f"Worker 1's connection to Redis {words} for {{{seconds}:s}}, and meanwhile product 1 changes. When it has "
         "been back for {5:s}, three more products change.",
         Scenario(
-            [Poll(0.05, 0.05, 4, worker=0), Silence(0.1), Poll(0.04, seconds + 6.95, 4, worker=1)],
+            [
+                *(Poll(0.05, 0.05, 4, worker=0), Silence(0.1), Poll(0.04, seconds - quiet, 4, worker=1)),
+                *(Silence(quiet), Poll(0.04, 6.95, 4, worker=1)),
+            ],
             faults=[kind(at=0.35, seconds=seconds, worker=1), Change(1, at=0.4), *later],
         ),
     )
@@ -168,12 +172,16 @@ EXERCISE = Exercise(
             "cut-off",
             "A worker that was cut off from Redis serves a change within {cut_off:s}, and listens again afterwards.",
             rule=SERVES_CHANGES,
-            examples=[cut_off(RedisRefuses, "is broken", 1), cut_off(RedisHangs, "hangs", 7)],
+            examples=[
+                cut_off(RedisRefuses, "is broken", 1),
+                cut_off(RedisHangs, "hangs", 7),
+                cut_off(RedisRefuses, "is broken", 300),
+            ],
             hints=[
                 "Redis does not repeat a message. What limits the life of a copy whose message never came? And what "
                 "does a broken connection do to your listener's task?",
                 "A connection that hangs raises nothing, so only a local TTL of at most 5 s is sure to help. One that "
-                "breaks raises in the listener, which must then subscribe again.",
+                "breaks raises in the listener, which must then try to subscribe again, at least every few seconds.",
                 "Wrap the listener in `while True:` with `try: ... except RedisError: await asyncio.sleep(0.5)`, "
                 "and subscribe inside the try.",
             ],

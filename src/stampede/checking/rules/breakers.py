@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...scenario.faults import Cancel, DatabaseFails, SlowDatabase
 from ...trace import Incident, Query, Request
+from ...trace.problems import plural
 from ..excuses import RECOVERY
 from ..history import History, felt_until, grouped, overlapping
 from .rule import Rule, Violation
@@ -207,6 +208,7 @@ class StaysClosed(Rule[Miss]):
 
     def explain(self, run: History, miss: Miss) -> Violation:
         failed = [query.request for query in self._failures(run, miss)]
-        before = f"{len(failed)} of the latest queries had failed, one at a time" if failed else "No query had failed"
+        before = f"Only {plural(len(failed), 'query')} had failed lately" if failed else "No query had failed"
+        before += ", one at a time" * (len(failed) > 1)
         expected = "With no outage, only a request whose query fails is refused."
         return Violation(expected, f"{run.fate(miss.request)} {before}.", [*failed[-2:], miss.request])
