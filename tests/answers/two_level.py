@@ -317,12 +317,6 @@ HARMLESS = {
     "TwoLevel.keep: drop `self.local.move_to_end(product_id)`": (
         "The oldest entry goes in place of the least used, which costs a hot product one more read."
     ),
-    "TwoLevel.keep_listening: drop `await asyncio.sleep(0.5)`": (
-        "It reconnects without a pause during an outage, a cost that no promise is about."
-    ),
-    "TwoLevel.keep_listening: unit / 1000 `asyncio.sleep(0.5)`": (
-        "It reconnects without a pause during an outage, a cost that no promise is about."
-    ),
     "TwoLevel.listen: drop `self.local.clear()`": (
         "The 3 s TTL ends a copy whose message was lost, within the 5 s allowed."
     ),

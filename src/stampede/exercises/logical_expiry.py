@@ -17,18 +17,11 @@ GONE_AFTER = 300 + 40 + 5  # the five minutes may count from the load or from th
 # Elsewhere requests come at random moments, so a lease of 5 s, a gap and a query can add up to over 6 s.
 HOT_SPACES = ["steady", "long absence", "endurance"]
 NEW_PRICE = Change(1, at=0.9, notify=False)
+[CHANGES] = fresh(40).examples
 
 
 def hot(story: str, *phases: Phase) -> Example:
     return Example(f"Product 1 is loaded, and then {story}.", Scenario([Warm(), Silence(1), *phases]))
-
-
-def after_a_failed_refresh(delete: bool) -> Example:
-    return hot("asked for once {1:per}", Poll(1, 50)).but(
-        f"It {'is deleted' if delete else 'gets a new price'}, and its first refresh fails.",
-        replace(NEW_PRICE, delete=delete),
-        DatabaseFails(at=0.9, queries=1),
-    )
 
 
 def in_the_refresh(run: History, step: CodeStep) -> bool:
@@ -68,7 +61,10 @@ EXERCISE = Exercise(
             fresh(40),
             wording="For a key asked at least once {1:per}, no answer is more than {seconds:s} behind the database.",
             rule=FRESH,
-            examples=[*fresh(40).examples, *map(after_a_failed_refresh, (False, True))],
+            examples=[
+                CHANGES,
+                CHANGES.but("The deleted product's first refresh fails.", DatabaseFails(at=0.9, queries=1, product=8)),
+            ],
             hints=[
                 "Redis no longer removes the old value after 30 s. Does your refresh replace it in every case?",
                 "A refresh may find that the product has been deleted. If it then writes nothing, the old value stays. "
