@@ -59,6 +59,7 @@ class InEachWorker(Plain):
     async def start(self):
         self.news = self.redis.pubsub(ignore_subscribe_messages=True)
         await self.news.subscribe("created")
+        await self.news.get_message(timeout=None)  # until Redis confirms, a new product may be missed
         self.listener = asyncio.create_task(self.listen())
         fingerprints.update(zlib.crc32(b"%d" % product_id) for product_id in await self.db.ids())
 
