@@ -6,7 +6,22 @@ from dataclasses import replace
 import pytest
 from answers import blocking, cache_aside, sizing, threads
 
-from stampede import Burst, Kill, Poll, QueryStarts, Scenario, Silence, Traffic, Unavailable, check, exercises, simulate
+from stampede import (
+    Burst,
+    Kill,
+    Pause,
+    Poll,
+    QueryStarts,
+    RedisHangs,
+    Scenario,
+    Silence,
+    SlowLink,
+    Traffic,
+    Unavailable,
+    check,
+    exercises,
+    simulate,
+)
 from stampede.checking import rules
 from stampede.checking.checker import examine
 from stampede.checking.examples import Example
@@ -164,3 +179,32 @@ def test_a_refresher_that_belongs_to_no_request_is_judged():
     alone, two = (History(simulate(Refreshes, Scenario([Poll(0.5, 3)], workers=n))) for n in (1, 2))
     rule = rules.OneQuery(refreshes=True, then=20)
     assert rule.is_tested_by(alone) and not rule.is_broken_by(alone) and rule.is_broken_by(two)
+
+
+class ProbesOnce(cache_aside.Plain):
+    """After a timeout, one request tries Redis again. Those that come meanwhile go straight to the database."""
+
+    is_open = is_probing = False
+
+    async def get(self, product_id):
+        if not self.is_probing:
+            self.is_probing = self.is_open
+            try:
+                async with asyncio.timeout(0.15):
+                    product = await super().get(product_id)
+                self.is_open = self.is_probing = False
+                return product
+            except TimeoutError:
+                self.is_open, self.is_probing = True, False
+        return await self.db.fetch(product_id)
+
+
+@pytest.mark.parametrize("name", ["redis-down", "flash-sale"])
+@pytest.mark.parametrize(
+    "fault", [RedisHangs(at=0, seconds=1), SlowLink(back=0.2, at=0, seconds=1), Pause(at=0.01, seconds=1, worker=0)]
+)
+def test_a_breaker_may_stay_open_until_the_next_request(name, fault):
+    phases = [Burst(1, [3]), Silence(9), Burst(2, 2), Silence(7), Burst(2, 2)]
+    run = History(simulate(ProbesOnce, Scenario(phases, faults=[fault], workers=1), quiet=True))
+    [cached] = [promise.rule for promise in exercises.find(name).promises if promise.name == "cached"]
+    assert replace(cached, until=()).is_broken_by(run) and not cached.is_broken_by(run)

@@ -22,6 +22,8 @@ Kinds = type | UnionType | Callable[["History", Incident], bool] | tuple["Kinds"
 # What can hurt a service. Changes are the shop's ordinary business.
 HARMFUL = faults.RedisFault | faults.DatabaseFault | faults.WorkerFault | faults.Cancel
 OUTAGE = faults.RedisRefuses | faults.RedisHangs | faults.RedisErrors
+# What can open a breaker in front of Redis. It may need traffic to close again, so time alone does not end these.
+OPENS_A_BREAKER = OUTAGE | faults.SlowLink | faults.Pause
 ALWAYS: Span = (-math.inf, math.inf)
 
 

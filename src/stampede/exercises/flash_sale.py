@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..checking import Example, Exercise, Promise, generators, kinds, rules
-from ..checking.history import HARMFUL, OUTAGE
+from ..checking.history import HARMFUL, OPENS_A_BREAKER
 from ..checking.rules.selections import ANY_END, NO_EXCEPTION, UNKNOWN_IDS, Requests
 from ..scenario import Burst, Mix, Scenario, Silence, Traffic, Unknown, Zipf
 from ..scenario.faults import Ask, Change, Fault, Flush, Kill, RedisHangs, RedisRefuses, SlowDatabase
@@ -105,7 +105,7 @@ EXERCISE = Exercise(
     "11-flash-sale",
     [
         right(products=50),
-        cached(until=OUTAGE, products=50),
+        cached(until=OPENS_A_BREAKER, products=50),
         replace(
             FRESH,
             examples=[*FRESH.examples, UNANNOUNCED],

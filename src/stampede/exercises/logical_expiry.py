@@ -9,7 +9,7 @@ from ..checking.rules import selections
 from ..checking.rules.selections import ANY_END
 from ..scenario import Phase, Poll, Scenario, Silence, Warm
 from ..scenario.faults import Change, DatabaseFails, DatabaseFault, Fault, Kill, Pause, SlowDatabase, SlowLink
-from .shared.promises import OTHERS_ANSWERED, cached, fresh, heals, no_growth, right
+from .shared.promises import DELETED, OTHERS_ANSWERED, cached, fresh, heals, no_growth, right
 
 ROOM = 200
 FRESH = rules.Fresh(40, hot=True)
@@ -63,7 +63,9 @@ EXERCISE = Exercise(
             rule=FRESH,
             examples=[
                 CHANGES,
-                CHANGES.but("The deleted product's first refresh fails.", DatabaseFails(at=0.9, queries=1, product=8)),
+                CHANGES.but(
+                    "The deleted product's first refresh fails.", DatabaseFails(at=0.9, queries=1, product=DELETED)
+                ),
             ],
             hints=[
                 "Redis no longer removes the old value after 30 s. Does your refresh replace it in every case?",

@@ -5,7 +5,7 @@ from random import Random
 
 from ..checking import Example, Exercise, Promise, Space, at_each_step, generators, kinds, rules
 from ..checking.excuses import RECOVERY, on
-from ..checking.history import OUTAGE
+from ..checking.history import OPENS_A_BREAKER, OUTAGE
 from ..checking.rules.selections import ANSWER_OR_REFUSAL, MID_REQUEST, NO_EXCEPTION, Requests
 from ..scenario import Burst, Keys, Mix, Phase, Poll, Scenario, Silence, Traffic, total_seconds
 from ..scenario.faults import Change, Fault, RedisErrors, RedisHangs, RedisRefuses
@@ -98,8 +98,7 @@ EXERCISE = Exercise(
     "10-redis-down",
     [
         right(),
-        # A breaker may need traffic to find out that Redis is back, so time alone does not end an outage for it.
-        cached(until=OUTAGE),
+        cached(until=OPENS_A_BREAKER),
         fresh(),
         heals(may_refuse=True),
         stays_open(

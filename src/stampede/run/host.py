@@ -73,7 +73,7 @@ def _run_job(order: bytes, write: Callable[[bytes], None], forked: bool) -> None
         if environment.confinement:
             environment.confinement.enter(forked and kernel.can_confine(), partial(outbox.send, "refused"))
         heartbeat.start()  # only now, so that its thread is confined too
-        output.capture(outbox.print if environment.prints else lambda kind, content: None, environment.logs)
+        output.capture(outbox.print if environment.prints else output.discard, environment.logs)
         for result in pickle.loads(job)():
             outbox.send("result", result)
     except StampedeError as error:
@@ -81,7 +81,7 @@ def _run_job(order: bytes, write: Callable[[bytes], None], forked: bool) -> None
     except BaseException:
         outbox.send("bug", traceback.format_exc())
     if not forked:  # left to pile up, the garbage would one day take seconds, which would count against the user's code
-        output.capture(lambda kind, content: None, output.LogSettings())
+        output.capture(output.discard, output.LogSettings())
         gc.collect()
     over.set()
     if heartbeat.is_alive():

@@ -95,6 +95,10 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
     return {name: as_text(v, str) if type(copy := plain(v)) is Shown else copy for name, v in fields.items()}
 
 
+def discard(kind: str, content: object) -> None:
+    """A `Post` for output that nobody is to see."""
+
+
 def capture(post: Post, settings: LogSettings) -> None:
     """In the service's process. The streams are Python's own, so they accept and refuse what Python's would."""
     sys.stdout, sys.stderr = (

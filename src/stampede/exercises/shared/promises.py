@@ -17,6 +17,7 @@ from .traffic import ABSENT, SLOW_QUERY
 
 # For the examples whose faults should harm nobody but the first request.
 OTHERS_ANSWERED = rules.Answered(of=LATER, despite=HARMFUL, may_refuse=True)
+DELETED = 8  # the product that the examples of `fresh` delete
 FEWEST_QUERIES = 50  # in a TTL, for an exercise whose own promises do not count on a product staying cached
 
 
@@ -106,7 +107,7 @@ def cached(seconds: int = 25, *, after: float = 0, until: Kinds = (), **shop: An
 
 
 def _silent_changes(at: float, seconds: float, **shop: Any) -> Example:
-    changes = [Change(product, at=at, notify=False, delete=product == 8) for product in range(1, 9)]
+    changes = [Change(product, at=at, notify=False, delete=product == DELETED) for product in range(1, 9)]
     story = (
         f"Eight products are asked for twice {{1:per}}. At {{{at}:s}} seven get a new price and one is deleted, "
         "directly in the database, and your service is not told."
