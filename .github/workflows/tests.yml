@@ -26,7 +26,7 @@ jobs:
   # Linters, real servers and a browser too.
   everything:
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 90
     container:
       image: python:3.11-bookworm
       options: --init

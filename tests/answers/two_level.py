@@ -238,7 +238,7 @@ class SkipsRepeatedMessages(PubSub):
 
 
 class PublishesOnlyWhatItDeleted(PubSub):
-    """A local copy can outlive the key in Redis. It keeps no None, which would give the bug away sooner."""
+    """A local copy can outlive the key in Redis. This class keeps no None, since that would expose the bug sooner."""
 
     def keep(self, product_id, product):
         if product:

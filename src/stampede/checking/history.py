@@ -22,7 +22,7 @@ Kinds = type | UnionType | Callable[["History", Incident], bool] | tuple["Kinds"
 # What can hurt a service. Changes are the shop's ordinary business.
 HARMFUL = faults.RedisFault | faults.DatabaseFault | faults.WorkerFault | faults.Cancel
 OUTAGE = faults.RedisRefuses | faults.RedisHangs | faults.RedisErrors
-# What can open a breaker in front of Redis. It may need traffic to close again, so time alone does not end these.
+# What can open a breaker in front of Redis. A breaker may need traffic to close, so waiting does not end the excuse.
 OPENS_A_BREAKER = OUTAGE | faults.SlowLink | faults.Pause
 ALWAYS: Span = (-math.inf, math.inf)
 

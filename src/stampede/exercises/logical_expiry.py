@@ -63,6 +63,8 @@ EXERCISE = Exercise(
             rule=FRESH,
             examples=[
                 CHANGES,
+                # The failure stays within the shared example. In one of its own, it would undo the harm of the fault
+                # that the check plays before it.
                 CHANGES.but(
                     "The deleted product's first refresh fails.", DatabaseFails(at=0.9, queries=1, product=DELETED)
                 ),

@@ -64,13 +64,15 @@ RACE = reader(
     *asks_after(1, 2),
 )
 HOT = Example("Product 1 is asked for {200:rate} times a second.", Scenario([Silence(READS), Poll(0.005, 8)]))
-# Whenever something that the first change wrote expires, that is between the load and the second change of a product.
+# The gaps between load and second change cover 400 s end to end. So if the first change wrote a key with a shorter TTL,
+# that key expires in one of them.
 CHANGED_AGAIN = Example(
-    "Twenty products get new prices. Then one is loaded every {20:ttl}, and gets another new price {20:ttl} later.",
+    "Twenty products get new prices. Then one is loaded every {20:ttl}, and gets another new price about "
+    "{20:ttl} later.",
     Scenario(
-        [Silence(2), Poll(Ttl(400), Ttl(400), 20)],
+        [Silence(Ttl(2)), Poll(Ttl(400), Ttl(400), 20)],
         faults=[
-            *(Change(product, at=1) for product in range(1, 21)),
+            *(Change(product, at=Ttl(1)) for product in range(1, 21)),
             *(Change(product, at=Ttl(2.5 + 20 * product)) for product in range(1, 21)),
             *(ask for product in range(1, 21) for ask in asks_after(product, AT_ONCE, change=20 + product)),
         ],
@@ -98,8 +100,8 @@ EXERCISE = Exercise(
                 "Where is there still a copy of the old product at the moment when on_change returns?",
                 "Delete the key in on_change, and await that. A local cache cannot keep this promise by messages "
                 "alone, so leave it out here.",
-                "If you number a product's versions, a counter that expires hands out its numbers again. What is "
-                "still stored under them?",
+                "If a counter is part of the product's key, give the counter no TTL. One that expires hands out its "
+                "numbers again, while old products are still stored under them.",
             ],
         ),
         Promise(

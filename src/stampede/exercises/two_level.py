@@ -52,7 +52,7 @@ def late_reply(*delays: float) -> Example:
 
 def cut_off(kind: type[RedisRefuses | RedisHangs], words: str, seconds: float) -> Example:
     later = [Change(product, at=5.35 + seconds + 0.23 * product) for product in (2, 3, 4)]
-    quiet = max(0, seconds - 7)
+    quiet = max(0, seconds - 7)  # a long outage has traffic only in its first 7 s
     return Example(
         f"Worker 1's connection to Redis {words} for {{{seconds}:s}}, and meanwhile product 1 changes. When it has "
         "been back for {5:s}, three more products change.",
@@ -181,7 +181,8 @@ EXERCISE = Exercise(
                 "Redis does not repeat a message. What limits the life of a copy whose message never came? And what "
                 "does a broken connection do to your listener's task?",
                 "A connection that hangs raises nothing, so only a local TTL of at most 5 s is sure to help. One that "
-                "breaks raises in the listener, which must then try to subscribe again, at least every few seconds.",
+                "breaks raises in the listener, which must then subscribe again. Let it pause between attempts, but "
+                "for well under 5 s, however long the outage lasts.",
                 "Wrap the listener in `while True:` with `try: ... except RedisError: await asyncio.sleep(0.5)`, "
                 "and subscribe inside the try.",
             ],

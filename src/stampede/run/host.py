@@ -81,7 +81,7 @@ def _run_job(order: bytes, write: Callable[[bytes], None], forked: bool) -> None
     except BaseException:
         outbox.send("bug", traceback.format_exc())
     if not forked:  # left to pile up, the garbage would one day take seconds, which would count against the user's code
-        output.capture(output.discard, output.LogSettings())
+        output.capture(output.discard, output.LogSettings())  # finalizers may print
         gc.collect()
     over.set()
     if heartbeat.is_alive():
