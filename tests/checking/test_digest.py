@@ -14,7 +14,7 @@ from stampede.checking import wording
 from stampede.checking.checker import examine
 from stampede.checking.stories import tell
 from stampede.checking.verdicts import Verdict
-from stampede.scenario.faults import Ask, Cancel, CommandRuns, DatabaseFails, QueryEnds, Restart, SlowDatabase
+from stampede.scenario.faults import Ask, Cancel, CommandRuns, DatabaseFails, QueryEnds, Restart, SlowDatabase, SlowLink
 from stampede.service.packing import pack
 from stampede.trace.digest import MOST_STEPS, _cut
 
@@ -112,6 +112,11 @@ def test_steps_that_name_different_holders_are_not_folded():
 def test_each_side_of_a_parting_has_its_own_time():
     _, parting = last_request(Plain, [Burst(1)], faults=[SlowDatabase(20, at=0)], timeout=2)
     assert "With the fault, at 2.000 s" in parting and "Without it, at 0.05" in parting
+
+
+def test_a_long_slow_link_is_told_by_the_suspect_that_it_delayed():
+    _, parting = last_request(Plain, [Burst(9), Silence(20), Burst(1, [2])], faults=[SlowLink(at=0, back=0.2)])
+    assert "With the fault, at 20.200 s: Only now does request 9 get the reply" in parting
 
 
 class GivesUp(Plain):

@@ -86,7 +86,10 @@ class Failure:
 
     @cached_property
     def struck(self) -> Request | None:
-        """The request that the first of `faults` hit, itself or in one of its tasks."""
+        """The request that the first of `faults` hit, itself or in one of its tasks.
+
+        A slow link delays every request of its worker, so a suspect among those comes before the earliest.
+        """
         if not self.faults:
             return None
         first, trace = self.faults[0], self.trace
@@ -98,8 +101,9 @@ class Failure:
                 (c.ran is not None and not c.rejected, c.sent, c.ran or c.sent, c.worker, c.request)
                 for c in trace.commands
             ]
+        delayed = {request.number for request in self._suspects if isinstance(first.fault, faults.SlowLink)}
         met = (
-            (unharmed, start, request)
+            (request not in delayed, unharmed, start, request)
             for unharmed, start, end, worker, request in calls
             if request is not None and start <= lasts_until(first) and end >= first.start
             if first.worker in (None, worker)
