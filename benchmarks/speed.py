@@ -204,10 +204,13 @@ PARTS = {part.__name__: part for part in (peers, cores, scale, logs, checks, sli
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 def main(parts):
-    for name in parts or PARTS:
+    if len(parts) == 1:
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            rows = list(PARTS[name]())
-        print(tabulate(rows, "firstrow", "github", disable_numparse=True), end="\n\n", flush=True)
+            rows = list(PARTS[parts[0]]())
+        print(tabulate(rows, "firstrow", "github", disable_numparse=True), end="\n\n")
+    else:  # each in a process of its own, or the memory that one part holds on to would count against the next
+        for name in parts or PARTS:
+            subprocess.run([sys.executable, __file__, name], check=True)
 
 
 if __name__ == "__main__":
