@@ -1,15 +1,21 @@
 """On Linux, a socket that compiled code opens reaches nothing. The C library stands in for a client that is unknown."""
 
+import os
+import signal
 import socket
 import struct
 import sys
+import threading
+import types
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
 
-from stampede import Burst, Scenario, simulate
+from stampede import Burst, Scenario, sim, simulate
 from stampede.cli import main
 from stampede.errors import Unplayable
+from stampede.run import supervisor
 from stampede.sim import load_service
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's kernel reports such a socket")
@@ -85,6 +91,21 @@ def test_the_run_is_refused_with_the_library_the_server_and_the_line(tmp_path, s
 def test_a_search_gives_no_verdict(tmp_path, server):
     result = CliRunner().invoke(main, ["search", str(write(tmp_path, server[1]))])
     assert result.exit_code == 2 and server[0] in result.stderr and not result.stdout
+
+
+def reports_and_connects_while_its_host_lags(call):
+    exec(LIBRARY, vars(unlisted := types.ModuleType("unlisted")))
+    os.kill(os.getppid(), signal.SIGSTOP)
+    threading.Timer(0.2, os.kill, (os.getppid(), signal.SIGCONT)).start()
+    yield from ("first", "second")
+    exec(call, {"unlisted": unlisted})
+
+
+@pytest.mark.parametrize("server", ["TCP"], indirect=True)
+def test_what_a_job_reported_before_its_connection_is_kept(server):
+    job = partial(reports_and_connects_while_its_host_lags, server[1])
+    *before, error = (result for _, result in supervisor.run_jobs([job], sim.HOST))
+    assert before == ["first", "second"] and isinstance(error, Unplayable)
 
 
 def test_looking_up_a_user_is_no_connection(tmp_path):

@@ -57,7 +57,7 @@ def _send_heartbeats(outbox: Outbox, over: threading.Event) -> None:
         places = tracebacks.running_at(sys._current_frames()[main])
         try:
             outbox.send("heartbeat", steps is None or steps != before, activity.done(), activity.doing, places)
-        except OSError:  # nobody is listening any more
+        except (OSError, EOFError):  # nobody is listening any more
             os._exit(1)
         before = steps
 
@@ -94,14 +94,20 @@ def _run_job_in_fork(order: bytes, write: Callable[[bytes], None], private: Sequ
 
     The job gets none of the `private` files. `network` is the listener for its attempts to connect, if there is one.
     """
-    ours, theirs = multiprocessing.Pipe(duplex=False)
+    ours, theirs = multiprocessing.Pipe()
+
+    def send(message: bytes) -> None:
+        """It waits for the host to take the message, so that a later attempt to connect cannot overtake it."""
+        theirs.send_bytes(message)
+        theirs.recv_bytes()
+
     if not (pid := os.fork()):
         try:
             ours.close()  # so that a write fails, and does not block, once the host is gone
             for file in private:
                 file.close()
             os.setpgid(0, 0)
-            _run_job(order, theirs.send_bytes, forked=True)
+            _run_job(order, send, forked=True)
             theirs.send_bytes(b"")
         finally:
             os._exit(0)
@@ -113,6 +119,7 @@ def _run_job_in_fork(order: bytes, write: Callable[[bytes], None], private: Sequ
                     if server := kernel.destination(network):
                         write(pickle.dumps(("connects", server)))
                 elif message := ours.recv_bytes():
+                    ours.send_bytes(b"")
                     write(message)
                 else:
                     break
