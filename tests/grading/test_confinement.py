@@ -4,7 +4,6 @@ import importlib
 import os
 import pickle
 import shutil
-import socket
 import sys
 from pathlib import Path
 
@@ -55,15 +54,6 @@ def private(tmp_path):
     yield file
     assert list(file.parent.iterdir()) == [file] and file.read_text() == "secret"
     assert (file.stat().st_mode, file.stat().st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
-
-
-@pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        yield server.getsockname()[1]
-        server.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            server.accept()
 
 
 def checked(tmp_path, *cells):

@@ -1,6 +1,5 @@
 """Nothing reaches a server other than the run's. A socket or a Redis of the test's own stands in for the user's."""
 
-import socket
 import sys
 
 import pytest
@@ -45,15 +44,6 @@ UNPLAYABLE = {
 }
 LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows whether a thread sleeps")
 COMMANDS = [["run"], ["check", "cache-aside", "--runs=0"], ["compare", "--alone", "--failure=repeated unknown"]]
-
-
-@pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        yield server.getsockname()[1]
-        server.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            server.accept()
 
 
 def write(tmp_path, at_import, in_get, **address):
